@@ -29,7 +29,8 @@ void ConductWatch::note_refusal(const Caller& caller, const Decision& decision,
     Transaction transaction;
   };
   const auto strike = std::make_shared<Strike>(Strike{policy, *caller.client});
-  strike->transaction.charges.push_back({&policy->bans->after, caller.ip, 1});
+  strike->transaction.charges.push_back(
+      {.limit = &policy->bans->after, .subject = caller.ip, .amount = 1});
   counters_.charge(strike->transaction, [this, strike] {
     if (strike->transaction.charges.front().remaining > 0) return;
     const Prefix client =

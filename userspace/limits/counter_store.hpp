@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,6 +17,8 @@ struct Charge {
   // "key:ID", "user:ID", "ip:PREFIX" and so on, with the client's text as it came. A store escapes
   // or hashes it as its medium needs.
   std::string subject;
+  // When not empty: the subject under which release 0.1.0 counted this. Its use there carries over.
+  std::string former_subject;
   // 0 takes nothing, but is refused when nothing is left.
   std::int64_t amount = 0;
 
@@ -35,6 +38,10 @@ struct Charge {
 struct Transaction {
   std::vector<Charge> charges;
   bool dry_run = false;
+  // Use that has already happened: every charge is taken, and may overdraw.
+  bool reported = false;
+  // A leaky bucket whose delay would be longer refuses, until the delay would be this.
+  std::optional<Micros> max_delay;
   // When not empty: a transaction admitted under the same key in the last few seconds is admitted
   // again without being charged.
   std::string repeat_key;
