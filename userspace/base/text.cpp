@@ -9,6 +9,42 @@ namespace {
 
 char lower_ascii(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
 
+// Short groups of digits, mostly between dots or colons: 10.0.0.256/8, or 2001:db8::1-2001:db8::g.
+bool resembles_address(std::string_view text) {
+  constexpr std::size_t kMaxGroupBytes = 5;
+  constexpr std::size_t kMaxStrayBytes = 2;
+  std::size_t group_bytes = 0;
+  std::size_t stray_bytes = 0;
+  const bool is_ipv6 = std::ranges::count(text, ':') >= 2;
+  for (const char c : text) {
+    if (std::string_view(".:/-[] ").find(c) != std::string_view::npos) {
+      group_bytes = 0;
+      continue;
+    }
+    const bool is_hex_letter = lower_ascii(c) >= 'a' && lower_ascii(c) <= 'f';
+    if ((c < '0' || c > '9') && !(is_ipv6 && is_hex_letter)) ++stray_bytes;
+    if (++group_bytes > kMaxGroupBytes || stray_bytes > kMaxStrayBytes) return false;
+  }
+  return is_ipv6 || std::ranges::count(text, '.') >= 2;
+}
+
+// People write "Enterprise" and "100/minute"; generators mix cases, and put digits among letters.
+bool looks_generated(std::string_view text) {
+  constexpr std::size_t kMaxNumberDigits = 10;
+  std::size_t digits = 0;
+  bool after_letter = false;
+  bool after_lowercase = false;
+  for (const char c : text) {
+    const bool is_upper = c >= 'A' && c <= 'Z';
+    const bool is_lower = c >= 'a' && c <= 'z';
+    if (c >= '0' && c <= '9' && (after_letter || ++digits > kMaxNumberDigits)) return true;
+    if (is_upper && after_lowercase) return true;
+    after_letter = after_letter || is_upper || is_lower;
+    after_lowercase = is_lower;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string_view trim(std::string_view text) {
@@ -36,6 +72,28 @@ std::string printable(std::string_view text) {
 std::string quote(std::string_view text) {
   constexpr std::size_t kShownBytes = 80;
   return fmt::format("{:?}{}", text.substr(0, kShownBytes), text.size() > kShownBytes ? "..." : "");
+}
+
+bool may_be_secret(std::string_view text) {
+  constexpr std::size_t kMinWeakSecretBytes = 7;
+  constexpr std::size_t kMinKeyBytes = 16;
+  if (text.size() < kMinWeakSecretBytes || resembles_address(text)) return false;
+  return text.size() >= kMinKeyBytes || looks_generated(text);
+}
+
+std::string quote_unless_secret(std::string_view text) {
+  return may_be_secret(text) ? "[not shown: may be a secret]" : quote(text);
+}
+
+std::string mask_secret_words(std::string_view line) {
+  std::string masked(line);
+  for (std::size_t start = 0; start < line.size();) {
+    const std::size_t end = std::min(line.find_first_of(" \t,;\"'[]{}", start), line.size());
+    if (may_be_secret(line.substr(start, end - start)))
+      masked.replace(start, end - start, end - start, '*');
+    start = end + 1;
+  }
+  return masked;
 }
 
 }  // namespace headgate

@@ -19,4 +19,14 @@ std::string printable(std::string_view text);
 // printable(), in double quotes and cut to a length that suits an error message.
 std::string quote(std::string_view text);
 
+// Imported keys have any shape, so this is true of all text but what is plainly something else: a
+// few characters, a short word or quantity, or an address, however mistyped.
+bool may_be_secret(std::string_view text);
+
+// quote(), for text that is not what belongs in its place, or that names nothing known.
+std::string quote_unless_secret(std::string_view text);
+
+// With asterisks for each word that may be a secret, so that the columns stay where they are.
+std::string mask_secret_words(std::string_view line);
+
 }  // namespace headgate
