@@ -27,6 +27,18 @@ std::optional<Country> parse_country(std::string_view text) {
   return country == Country{'Z', 'Z'} ? Country{} : country;
 }
 
+std::optional<Uint128> parse_decimal_address(std::string_view text) {
+  Uint128 number = 0;
+  for (const char digit : text) {
+    if (digit < '0' || digit > '9' || __builtin_mul_overflow(number, 10, &number) ||
+        __builtin_add_overflow(number, digit - '0', &number)) {
+      return {};
+    }
+  }
+  if (text.empty()) return {};
+  return number;
+}
+
 Range checked_range(Address first, Address last) {
   if (first.is_ipv4() != last.is_ipv4()) {
     throw InputError(fmt::format("the range from {} to {} mixes IPv4 and IPv6", to_string(first),

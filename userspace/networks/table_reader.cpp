@@ -26,9 +26,10 @@ class TableRows {
  public:
   TableRows(std::string_view bytes, const std::string& file_name) : rows_(bytes, file_name) {
     constexpr int kMaxTitleRows = 20;
+    std::vector<std::string> partial_header;
     for (int titles = 0; rows_.next();) {
       if (!is_comment(rows_) && (looks_like_data(rows_) || ++titles > kMaxTitleRows)) {
-        if (!has_header_) columns_ = columns_from_data(rows_);
+        if (!has_header_) at_row([&] { columns_ = columns_from_data(rows_, partial_header); });
         has_unread_row_ = true;
         return;
       }
@@ -36,6 +37,8 @@ class TableRows {
       if (named.is_locations() || (named.has_addresses() && named.has_values())) {
         columns_ = named;
         has_header_ = true;
+      } else if (named.has_addresses()) {
+        partial_header.assign(rows_.fields().begin(), rows_.fields().end());
       }
       if (is_comment(rows_)) continue;
       heading_.assign(rows_.fields().begin(), rows_.fields().end());
@@ -51,15 +54,20 @@ class TableRows {
     while (std::exchange(has_unread_row_, false) || rows_.next()) {
       // The header comes again where the files for IPv4 and IPv6 were joined.
       if (is_comment(rows_) || std::ranges::equal(rows_.fields(), heading_)) continue;
-      try {
-        read(rows_);
-      } catch (const InputError& error) {
-        throw InputError(rows_.location(), error.message(), error.hint());
-      }
+      at_row([&] { read(rows_); });
     }
   }
 
  private:
+  template <typename Action>
+  void at_row(const Action& action) const {
+    try {
+      action();
+    } catch (const InputError& error) {
+      throw InputError(rows_.location(), error.message(), error.hint());
+    }
+  }
+
   CsvRows rows_;
   TableColumns columns_;
   std::vector<std::string> heading_;
@@ -74,18 +82,6 @@ std::string_view required_field(const CsvRows& row, std::size_t index, std::stri
                    "file was cut short, download it again");
 }
 
-std::optional<Uint128> parse_decimal_address(std::string_view text) {
-  Uint128 number = 0;
-  for (const char digit : text) {
-    if (digit < '0' || digit > '9' || __builtin_mul_overflow(number, 10, &number) ||
-        __builtin_add_overflow(number, digit - '0', &number)) {
-      return {};
-    }
-  }
-  if (text.empty()) return {};
-  return number;
-}
-
 Range range_of_ends(std::string_view first_text, std::string_view last_text) {
   const auto first_number = parse_decimal_address(first_text);
   if (const auto last_number = parse_decimal_address(last_text); first_number && last_number) {
@@ -96,14 +92,17 @@ Range range_of_ends(std::string_view first_text, std::string_view last_text) {
   const auto first = parse_address(first_text);
   const auto last = parse_address(last_text);
   if (first && last) return checked_range(*first, *last);
-  throw InputError(quote(first || first_number ? last_text : first_text) + " is not an address",
-                   kRowHint);
+  throw InputError(
+      quote_unless_secret(first || first_number ? last_text : first_text) + " is not an address",
+      kRowHint);
 }
 
 Range range_of_row(const CsvRows& row, const TableColumns& columns) {
   std::string text;
   if (columns.network) {
     text = required_field(row, *columns.network, "network");
+  } else if (columns.length && row.field(*columns.first).find('/') != std::string_view::npos) {
+    text = row.field(*columns.first);
   } else if (columns.length) {
     text = fmt::format("{}/{}", row.field(*columns.first),
                        required_field(row, *columns.length, "prefix length"));
@@ -112,7 +111,7 @@ Range range_of_row(const CsvRows& row, const TableColumns& columns) {
                          required_field(row, *columns.last, "last address"));
   }
   if (const auto prefix = parse_prefix(text)) return prefix->range();
-  throw InputError(quote(text) + " is not a network",
+  throw InputError(quote_unless_secret(text) + " is not a network",
                    "write an address and a length of at most 32 for IPv4, or 128 for IPv6");
 }
 
@@ -125,14 +124,14 @@ std::uint32_t asn_of_field(std::string_view text, const TableColumns& columns) {
   }
   if (const auto asn = parse_asn(origin)) return *asn;
   if (means_unknown(text)) return 0;
-  throw InputError(quote(text) + " is not an autonomous system number",
+  throw InputError(quote_unless_secret(text) + " is not an autonomous system number",
                    "write 64500 or AS64500, or 0 where there is none");
 }
 
 Country country_of_field(std::string_view text) {
   if (const auto country = parse_country(text)) return *country;
-  if (means_unknown(text)) return {};
-  throw InputError(quote(text) + " is not a country code",
+  if (means_unknown(text) || is_legacy_region(text)) return {};
+  throw InputError(quote_unless_secret(text) + " is not a country code",
                    "use the two letters of ISO 3166-1, or nothing where it is unknown");
 }
 
@@ -172,7 +171,7 @@ Country country_of_geoname(std::string_view id, const CountryByGeoname& countrie
   if (id.empty()) return {};
   const auto match = countries.find(std::string(id));
   if (match != countries.end()) return match->second;
-  throw InputError("geoname_id " + quote(id) + " is not in the locations file",
+  throw InputError("geoname_id " + quote_unless_secret(id) + " is not in the locations file",
                    "use the blocks and the locations of one download");
 }
 
@@ -195,6 +194,10 @@ NetworkLayer read_range_table(std::string bytes, const std::string& file_name,
   ranges.reserve(bytes.size() / 32);  // rows are mostly longer, so this saves regrowing
   rows.for_each([&](const CsvRows& row) {
     const Range range = range_of_row(row, columns);
+    if (columns.continent && !is_continent(row.field(*columns.continent))) {
+      throw InputError("the first row put a continent before its country, and this row does not",
+                       "put a header above the table that names its columns");
+    }
     Origin origin;
     if (columns.asn) origin.asn = asn_of_field(required_field(row, *columns.asn, "ASN"), columns);
     if (columns.country) {

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include <random>
+#include <tuple>
 
 #include "fixtures.hpp"
 #include "networks/segments.hpp"
@@ -53,6 +54,50 @@ TEST(RangeTable, ReadsCountryTables) {
         "2001:db8::,2001:db8::ffff,NA,Namibia\n"}) {
     EXPECT_EQ(describe(load_bytes(bytes)), two_networks("- AS", "- NA")) << bytes;
   }
+}
+
+TEST(RangeTable, ReadsVendorsLayoutsWithoutAHeader) {
+  const std::string ipv6_numbers =
+      R"("42540766411282592856903984951653826560","42540766411282592856903984951653892095")";
+  for (const auto& [bytes, ipv4_origin, ipv6_origin] :
+       std::vector<std::tuple<std::string, std::string, std::string>>{
+           // Legacy GeoIP: countries, and cities with their regions.
+           {R"("192.0.2.0","192.0.2.255","3221225984","3221226239","AU","Australia")"
+            "\n\"2001:db8::\", \"2001:db8::ffff\", " +
+                ipv6_numbers + R"(, "JP", "Japan")",
+            "- AU", "- JP"},
+           {R"("10.0.0.0","10.0.0.9","167772160","167772169","A1","Anonymous Proxy")"
+            "\n192.0.2.0,192.0.2.255,3221225984,3221226239,US,CA,San Jose,95141,37,-121\n"
+            "2001:db8::,2001:db8::ffff," +
+                ipv6_numbers + ",CA,ON,Ottawa,,45,-75",
+            "- US", "- CA"},
+           // IP2Location.
+           {"0,16777215,-,-\n3221225984,3221226239,AU,Australia\n" + ipv6_numbers + ",JP,Japan",
+            "- AU", "- JP"},
+           {"3221225984,3221226239,192.0.2.0/24,64500,A\n" + ipv6_numbers + ",2001:db8::/112,1,B",
+            "AS64500 -", "AS1 -"},
+           // A geofeed.
+           {"192.0.2.0/24,US,CA,San Jose,\n2001:db8::/112,DE,DE-BE,Berlin,", "- US", "- DE"},
+           {"192.0.2.0/24,EU,DE\n2001:db8::/112,NA,US", "- DE", "- US"},
+           {"192.0.2.0/24,64500,DE\n2001:db8::/112,64501,US", "AS64500 DE", "AS64501 US"},
+           {"192.0.2.0,24,AS64500\n2001:db8::,112,AS64501", "AS64500 -", "AS64501 -"},
+           {"network,mask,country\n192.0.2.0,24,AU\n2001:db8::/112,112,JP", "- AU", "- JP"}}) {
+    EXPECT_EQ(describe(load_bytes(bytes)), two_networks(ipv4_origin, ipv6_origin)) << bytes;
+  }
+}
+
+TEST(RangeTable, RefusesALayoutThatItWouldHaveToGuess) {
+  for (const char* bytes :
+       {"Copyright (c) MaxMind\nstartIpNum,endIpNum,locId\n16777216,16777471,17\n",
+        "1.0.0.0/24,2077456,2077456,,0,0\n", "1.0.0.0/24,49518,,,0,0\n", "1.0.0.0/24,1609459200\n",
+        "1.0.0.0,1.0.0.255,24,1932,Example,AU\n", "1.0.0.0,256,AU\n", "1.0.0.0,24,AU\n",
+        "1.0.0.0,255.255.255.0,AU\n", "network,vlan\n10.0.0.0/24,12\n",
+        "network,continent\n10.0.0.0/24,NA\n"}) {
+    EXPECT_THAT(input_error_of([&] { load_bytes(bytes); }), HasSubstr("layout of this table"))
+        << bytes;
+  }
+  EXPECT_THAT(input_error_of([] { load_bytes("10.0.0.0/8,SA,RI\n11.0.0.0/8,US,CA\n"); }),
+              HasSubstr("data:2: error: the first row put a continent"));
 }
 
 TEST(RangeTable, ReadsIptoasn) {
@@ -126,7 +171,7 @@ TEST(RangeTable, ABadRowGetsFileLineAndFix) {
         {"10.0.0.0,10.0.0.256,1", "\"10.0.0.256\" is not an address"},
         {"10.0.0.9,10.0.0.0,1", "the range from 10.0.0.9 to 10.0.0.0 ends before it starts"},
         {"10.0.0.0,2001:db8::,1", "the range from 10.0.0.0 to 2001:db8:: mixes"},
-        {"1,340282366920938463463374607431768211456,1", "\"3402823669"},
+        {"1,340282366920938463463374607431768211456,1", "[not shown: may be a secret]"},
         {"10.0.0.0,10.0.0.9,4294967296", "\"4294967296\" is not an autonomous system number"},
         {"10.0.0.0,10.0.0.9", "the row ends before its ASN"},
         {"10.0.0.0 10.0.0.9 1", "the row ends before its last address"}}) {
