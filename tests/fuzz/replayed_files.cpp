@@ -10,6 +10,7 @@
 #include "limits/client_address.hpp"
 #include "replay/capture_reader.hpp"
 #include "replay/log_line.hpp"
+#include "replay/log_time.hpp"
 
 namespace headgate::fuzz {
 namespace {

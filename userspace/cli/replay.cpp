@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <set>
 
@@ -54,7 +55,7 @@ double parse_share(std::string_view written) {
   // A bare 1 could be one in a hundred, or all.
   const bool is_share = number > 0 && number <= 100 && (has_sign || number != 1);
   if (error != std::errc() || end != text.data() + text.size() || !is_share) {
-    throw InputError(quote(written) + " is not a share of clients",
+    throw InputError(quote_unless_secret(written) + " is not a share of clients",
                      "write a percentage above 0, such as --suggest 99.9%");
   }
   return has_sign || number > 1 ? number / 100 : number;
@@ -65,32 +66,39 @@ AddressSet parse_destinations(const std::vector<std::string>& texts) {
   for (const std::string& text : texts) {
     const auto prefix = parse_prefix(trim(text));
     if (!prefix)
-      throw InputError(quote(text) + " is not an address or a CIDR", "give --to once for each");
+      throw InputError(quote_unless_secret(text) + " is not an address or a CIDR",
+                       "give --to once for each");
     ranges.push_back(prefix->range());
   }
   return AddressSet(std::move(ranges));
 }
 
+// Those that an import into an empty daemon would leave.
 std::vector<ApiKey> read_replayed_keys(const std::string& path, const Policy& policy) {
-  const KeyFile file = read_key_file(path);
   std::vector<ApiKey> keys;
   std::set<std::string> ids;
   std::set<SecretHash> secrets;
-  for (std::size_t row = 0; row < file.keys.size(); ++row) {
-    const Location where{path, file.lines[row]};
-    const auto field = [&](std::string_view name) {
-      const json::value* value = file.keys[row].as_object().if_contains(name);
-      return value != nullptr ? text_of(*value) : "";
-    };
-    ApiKey key{field("id"), hash_secret(field("key")), field("tier"), field("tenant")};
-    if (key.id.empty()) key.id = fmt::format("line-{}", where.line);
-    // The row is not shown: with its columns mixed up, any of them could be the secret.
-    if (!key.tier.empty() && !policy.tiers.contains(key.tier))
-      throw InputError(where, "the configuration does not have this row's tier");
-    if (!ids.insert(key.id).second || !secrets.insert(key.secret_hash).second)
-      throw InputError(where, "an earlier row has the same key or id");
+  read_key_file(path, [&](const KeyRow& row) {
+    const Location where{path, row.line};
+    ApiKey key{std::string(row.id.value_or("")), hash_secret(row.secret),
+               std::string(row.tier.value_or("")), std::string(row.tenant.value_or(""))};
+    if (!row.secret.empty() && !secrets.insert(key.secret_hash).second)
+      throw InputError(where, "an earlier row has the same key");
+    if (row.revoked) return;
+    // The report shows ids.
+    if (key.id.empty() || key.id == row.secret) key.id = fmt::format("line-{}", row.line);
+    if (!ids.insert(key.id).second) throw InputError(where, "an earlier row has the same id");
+    if (!key.tier.empty() && !policy.tiers.contains(key.tier)) {
+      const auto alike = std::ranges::find_if(policy.tiers, [&](const auto& tier) {
+        return equal_ignoring_case(tier.first, key.tier);
+      });
+      // The row is not shown: with its columns mixed up, any of them could be the secret.
+      if (alike == policy.tiers.end())
+        throw InputError(where, "the configuration does not have this row's tier");
+      key.tier = alike->first;
+    }
     keys.push_back(std::move(key));
-  }
+  });
   return keys;
 }
 

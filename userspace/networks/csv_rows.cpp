@@ -31,6 +31,25 @@ char detect_separator(TextLines lines) {
   return kSeparators[std::ranges::max_element(votes) - votes.begin()];
 }
 
+// Exports write ="00123" without the quoting that CSV asks for around a field that holds quotes.
+std::string with_formulas_quoted(std::string_view line, char separator) {
+  std::string text;
+  bool in_quotes = false;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    const bool starts_formula =
+        !in_quotes && (at == 0 || line[at - 1] == separator) && line.substr(at, 2) == "=\"";
+    const std::size_t end = starts_formula ? line.find('"', at + 2) : std::string_view::npos;
+    if (end != std::string_view::npos) {
+      text.append(R"("="")").append(line.substr(at + 2, end - at - 2)).append(R"(""")");
+      at = end;
+      continue;
+    }
+    if (line[at] == '"') in_quotes = !in_quotes;
+    text += line[at];
+  }
+  return text;
+}
+
 }  // namespace
 
 CsvRows::CsvRows(std::string_view bytes, const std::string& file_name)
@@ -91,10 +110,14 @@ bool CsvRows::split_quoted() {
   };
 
   unquoted_.clear();
-  while (feed(lines_.text()) && feed("\n")) {
+  std::string requoted;
+  std::string_view text = lines_.text();
+  if (text.find("=\"") != std::string_view::npos)
+    text = requoted = with_formulas_quoted(text, separator_);
+  for (; feed(text) && feed("\n"); text = lines_.text()) {
     if (row.is_complete) {
       fields_.clear();
-      for (const std::string& text : unquoted_) fields_.push_back(trim(text));
+      for (const std::string& field : unquoted_) fields_.push_back(trim(field));
       return true;
     }
     if (separator_ == '\t' || !lines_.next()) break;

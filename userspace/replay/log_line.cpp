@@ -12,6 +12,7 @@
 
 #include "base/text.hpp"
 #include "limits/client_address.hpp"
+#include "replay/log_time.hpp"
 
 namespace headgate::replay {
 namespace {
@@ -20,8 +21,6 @@ namespace json = boost::json;
 using namespace std::chrono_literals;
 
 constexpr auto kNotFound = std::string_view::npos;
-constexpr Instant kEarliestLogTime = std::chrono::sys_days(1980y / 1 / 1);
-constexpr Instant kEndOfLogTimes = std::chrono::sys_days(2200y / 1 / 1);
 
 LineReading unreadable(std::string_view problem) {
   return {LineReading::Kind::kUnreadable, problem};
@@ -33,38 +32,6 @@ std::optional<Number> whole_text_as(std::string_view text) {
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return number;
-}
-
-// The range of times is under a thousandfold, so the size of a number tells its unit.
-std::optional<Instant> time_since_epoch(double number) {
-  for (const double micros_per_unit : {1e6, 1e3, 1.0, 1e-3}) {
-    const double micros = number * micros_per_unit;
-    if (micros >= static_cast<double>(kEarliestLogTime.time_since_epoch().count()) &&
-        micros < static_cast<double>(kEndOfLogTimes.time_since_epoch().count()))
-      return Instant(Micros(std::llround(micros)));
-  }
-  return std::nullopt;
-}
-
-std::optional<Instant> time_on_calendar(const char* text) {
-  std::tm parts{};
-  const char* rest = nullptr;
-  for (const char* format : {"%d/%b/%Y:%T", "%Y-%m-%dT%T", "%Y-%m-%d %T", "%Y/%m/%d %T"}) {
-    rest = strptime(text, format, &parts);
-    if (rest != nullptr) break;
-  }
-  if (rest == nullptr) return std::nullopt;
-  const auto day = std::chrono::year(parts.tm_year + 1900) / (parts.tm_mon + 1) / parts.tm_mday;
-  Instant at =
-      std::chrono::sys_days(day) + parts.tm_hour * 1h + parts.tm_min * 1min + parts.tm_sec * 1s;
-  if (*rest == '.') {
-    ++rest;
-    for (Micros place = 100ms; *rest >= '0' && *rest <= '9'; place /= 10, ++rest)
-      at += (*rest - '0') * place;
-  }
-  if (*rest != '\0') rest = strptime(rest, " %z", &parts);
-  if (rest == nullptr || *rest != '\0' || !day.ok()) return std::nullopt;
-  return at - parts.tm_gmtoff * 1s;
 }
 
 // Most lines have the time of the one before, and strptime() is slow.
@@ -346,15 +313,6 @@ LineReading read_json(const json::object& line, JsonFields& fields, TimeReader& 
 }
 
 }  // namespace
-
-std::optional<Instant> parse_log_time(std::string_view text) {
-  if (const auto number = whole_text_as<double>(text)) return time_since_epoch(*number);
-  std::array<char, 64> terminated{};
-  if (text.size() >= terminated.size() || text.find('\0') != kNotFound) return std::nullopt;
-  text.copy(terminated.data(), text.size());
-  const auto at = time_on_calendar(terminated.data());
-  return at && *at >= kEarliestLogTime && *at < kEndOfLogTimes ? at : std::nullopt;
-}
 
 struct LogLineParser::State {
   JsonFields fields;
