@@ -158,8 +158,6 @@ def test_a_change_that_cannot_be_stored_fails_loudly_and_changes_nothing(redis, 
         ["key", "remove", "k"],
         ["key", "import", daemon.folder / "keys.csv"],
         ["tenant", "set", "t", "--tier", "pro"],
-        ["ban", "192.0.2.2"],
-        ["unban", "192.0.2.1"],
     ):
         done = daemon.cli(*words, check=False)
         assert (done.returncode, done.stdout) == (1, ""), words

@@ -111,7 +111,7 @@ json::value add_bans(Control& control, const ControlCall& call) {
 
 json::value remove_ban(Control& control, const ControlCall& call) {
   const Prefix target = ban_target(call.target);
-  const bool removed = control.registry.remove_bans(target);
+  const bool removed = control.registry.remove_bans(target).was_in_force;
   const auto other = control.directory.ban_covering(target.base, system_now());
   const std::string still = other ? fmt::format("the ban on {} covers {}", to_string(other->target),
                                                 to_string(target.base))

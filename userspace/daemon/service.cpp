@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
+#include <set>
 #include <utility>
 
 #include "daemon/host_addresses.hpp"
@@ -23,6 +24,13 @@ FileDescriptor open_control_socket(const std::filesystem::path& path) {
   FileDescriptor listener = open_listener({.unix_path = path});
   share_with_daemon_group(path);
   return listener;
+}
+
+std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
+  std::set<std::string> tiers;
+  for (const EdgeRule& rule : policy.edge.rules)
+    tiers.insert(rule.from.tiers.begin(), rule.from.tiers.end());
+  return {tiers.begin(), tiers.end()};
 }
 
 }  // namespace
@@ -74,6 +82,7 @@ void Service::start() {
     keeper_.send_changes(directory_);  // those that failed before
   });
 
+  registry_->announce_promoted_tiers(tiers_named_at_edge(*hub_.policy()));
   registry_->start();
   api_.start();
   workers_.start();
@@ -155,6 +164,7 @@ Warnings Service::reload() {
     throw;
   }
   hub_.set_policy(loaded.policy);
+  registry_->announce_promoted_tiers(tiers_named_at_edge(*loaded.policy));
   api_.reload(loaded.policy->api);
   configure_logging(loaded.policy->log);
   check_on_edge();

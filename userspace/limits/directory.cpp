@@ -134,6 +134,7 @@ struct Directory::Tables {
   BanTable manual_bans;
   BanTable automatic_bans;
   PromotionTable promotions;
+  std::vector<std::string> promoted_tiers;
   std::vector<Watcher> watchers;
 
   BanTable& bans(bool automatic) { return automatic ? automatic_bans : manual_bans; }
@@ -196,6 +197,14 @@ std::optional<Ban> Directory::ban_covering(Address address, Instant now) const {
   return *best;
 }
 
+std::optional<Ban> Directory::manual_ban_covering(Address address, Instant now) const {
+  const auto lock = tables_->readers.read();
+  const Ban* best = nullptr;
+  tables_->manual_bans.find_longer_lasting(address, now, best);
+  if (best == nullptr) return std::nullopt;
+  return *best;
+}
+
 std::optional<Ban> Directory::last_automatic_ban(const Prefix& target, Instant now) const {
   const auto lock = tables_->readers.read();
   const Ban* ban = tables_->automatic_bans.find(target);
@@ -216,6 +225,18 @@ bool Directory::is_promoted(const Prefix& client, Instant now) const {
 std::vector<Promotion> Directory::promotions_of(std::string_view caller, Instant now) const {
   const auto lock = tables_->readers.read();
   return tables_->promotions.of(caller, now);
+}
+
+std::vector<std::string> Directory::promoted_tiers() const {
+  const auto lock = tables_->readers.read();
+  return tables_->promoted_tiers;
+}
+
+void Directory::visit_keys(const std::function<void(const KeyChange&)>& visit) const {
+  auto lock = tables_->readers.read();
+  const KeyTable keys = tables_->keys;
+  lock.unlock();
+  keys.visit_all(visit);
 }
 
 std::vector<ApiKey> Directory::keys(std::string_view after_id, std::size_t at_most) const {
@@ -301,9 +322,18 @@ void Directory::watch(Watcher watcher) {
 }
 
 void Directory::change_keys(std::vector<KeyChange> changes) {
-  if (changes.empty()) return;
+  std::ranges::stable_sort(changes, {}, &KeyChange::id);
+  const auto last_of_each = std::unique(changes.rbegin(), changes.rend(),
+                                        [](const auto& a, const auto& b) { return a.id == b.id; });
+  changes.erase(changes.begin(), last_of_each.base());
+  change_sorted_keys(changes.size(), [&](std::size_t index) { return changes[index]; });
+}
+
+void Directory::change_sorted_keys(std::size_t count,
+                                   const std::function<KeyChange(std::size_t)>& change_at) {
+  if (count == 0) return;
   const std::scoped_lock lock(tables_->keys_mutex);
-  KeyTable other = tables_->keys.with(std::move(changes));
+  KeyTable other = tables_->keys.with(count, change_at);
   // Declared last, so the old table is freed after the readers are let in again.
   const std::scoped_lock exclusive(tables_->readers);
   std::swap(tables_->keys, other);
@@ -353,6 +383,14 @@ void Directory::remove_promotion(const Prefix& client, std::string_view caller) 
     tables_->promotions.remove(prefix, std::string(caller));
     return prefix;
   });
+}
+
+void Directory::set_promoted_tiers(std::vector<std::string> tiers) {
+  const std::scoped_lock lock(tables_->mutex);
+  if (tiers == tables_->promoted_tiers) return;
+  const std::scoped_lock exclusive(tables_->readers);
+  tables_->promoted_tiers = std::move(tiers);
+  ++promoted_tiers_version_;
 }
 
 void Directory::forget_expired(Instant now) {

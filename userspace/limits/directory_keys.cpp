@@ -26,8 +26,6 @@ struct PackedKey {
   [[nodiscard]] std::string_view id() const { return {text, id_bytes}; }
 };
 
-KeyChange as_change(const KeyChange& change) { return change; }
-
 KeyChange as_change(const PackedKey& key) {
   return {key.id(),
           {key.text + key.id_bytes, key.tier_bytes},
@@ -110,27 +108,26 @@ class SecretIndex {
   std::vector<Slot> slots_;
 };
 
-// Visits two runs that are sorted by id, in order, until `visit` returns false. Where both have an
-// id, only the upper one is visited.
-template <class Upper, class Visit>
-void overlay_keys(std::span<const PackedKey> lower, std::span<const Upper> upper, Visit visit) {
-  auto below = lower.begin();
-  for (const Upper& entry : upper) {
-    const KeyChange above = as_change(entry);
-    for (; below != lower.end() && below->id() <= above.id; ++below)
-      if (below->id() != above.id && !visit(as_change(*below))) return;
-    if (!visit(above)) return;
-  }
-  for (; below != lower.end(); ++below)
-    if (!visit(as_change(*below))) return;
+// A run of keys is a function that passes them to its argument in order of id, until that returns
+// false. It returns whether it reached the end.
+auto run_of_keys(std::span<const PackedKey> keys) {
+  return [keys](const auto& visit) {
+    return std::ranges::all_of(keys, [&](const PackedKey& key) { return visit(as_change(key)); });
+  };
 }
 
-void keep_last_change_of_each_id(std::vector<KeyChange>& changes) {
-  if (!std::ranges::is_sorted(changes, {}, &KeyChange::id))
-    std::ranges::stable_sort(changes, {}, &KeyChange::id);
-  const auto kept = std::unique(changes.rbegin(), changes.rend(),
-                                [](const auto& a, const auto& b) { return a.id == b.id; });
-  changes.erase(changes.begin(), kept.base());
+// One run of two. Where both have an id, only the upper one is visited.
+template <class Run>
+auto overlay_keys(std::span<const PackedKey> lower, Run upper) {
+  return [lower, upper](const auto& visit) {
+    auto below = lower.begin();
+    const bool goes_on = upper([&](const KeyChange& above) {
+      for (; below != lower.end() && below->id() <= above.id; ++below)
+        if (below->id() != above.id && !visit(as_change(*below))) return false;
+      return visit(above);
+    });
+    return goes_on && run_of_keys({below, lower.end()})(visit);
+  };
 }
 
 }  // namespace
@@ -193,14 +190,16 @@ class KeyTable::Layer {
 
 KeyTable::KeyTable() : settled_(std::make_shared<Layer>()), recent_(settled_) {}
 
-KeyTable KeyTable::with(std::vector<KeyChange> changes) const {
-  keep_last_change_of_each_id(changes);
-  const auto each_recent = [&](const auto& visit) {
-    overlay_keys<KeyChange>(recent_->all(), changes, visit);
-  };
+KeyTable KeyTable::with(std::size_t count,
+                        const std::function<KeyChange(std::size_t)>& change_at) const {
+  const auto each_recent = overlay_keys(recent_->all(), [&](const auto& visit) {
+    for (std::size_t index = 0; index < count; ++index)
+      if (!visit(change_at(index))) return false;
+    return true;
+  });
 
   KeyTable next;
-  if (recent_->all().size() + changes.size() <= kMostRecentKeys) {
+  if (recent_->all().size() + count <= kMostRecentKeys) {
     next.settled_ = settled_;
     next.recent_ = std::make_shared<Layer>(each_recent);
     next.size_ = settled_->all().size();
@@ -211,18 +210,9 @@ KeyTable KeyTable::with(std::vector<KeyChange> changes) const {
     return next;
   }
 
-  if (!recent_->all().empty()) {
-    std::vector<KeyChange> joined;
-    joined.reserve(recent_->all().size() + changes.size());
-    each_recent([&](const KeyChange& key) {
-      joined.push_back(key);
-      return true;
-    });
-    changes = std::move(joined);
-  }
   next.settled_ = std::make_shared<Layer>([&](const auto& visit) {
-    overlay_keys<KeyChange>(settled_->all(), changes,
-                            [&](const KeyChange& key) { return key.removed || visit(key); });
+    const auto each_key = overlay_keys(settled_->all(), each_recent);
+    each_key([&](const KeyChange& key) { return key.removed || visit(key); });
   });
   next.size_ = next.settled_->all().size();
   return next;
@@ -242,12 +232,22 @@ std::optional<ApiKey> KeyTable::by_id(std::string_view id) const {
 
 std::vector<ApiKey> KeyTable::page(std::string_view after_id, std::size_t at_most) const {
   std::vector<ApiKey> keys;
-  overlay_keys(settled_->after(after_id), recent_->after(after_id), [&](const KeyChange& key) {
+  const auto each_key =
+      overlay_keys(settled_->after(after_id), run_of_keys(recent_->after(after_id)));
+  each_key([&](const KeyChange& key) {
     if (keys.size() == at_most) return false;
     if (!key.removed) keys.push_back(as_api_key(key));
     return true;
   });
   return keys;
+}
+
+void KeyTable::visit_all(const std::function<void(const KeyChange&)>& visit) const {
+  const auto each_key = overlay_keys(settled_->all(), run_of_keys(recent_->all()));
+  each_key([&](const KeyChange& key) {
+    if (!key.removed) visit(key);
+    return true;
+  });
 }
 
 }  // namespace headgate

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -16,11 +17,14 @@ class KeyTable {
  public:
   KeyTable();
 
-  [[nodiscard]] KeyTable with(std::vector<KeyChange> changes) const;
+  // The changes are to distinct ids, in order of id.
+  [[nodiscard]] KeyTable with(std::size_t count,
+                              const std::function<KeyChange(std::size_t)>& change_at) const;
 
   [[nodiscard]] std::optional<ApiKey> by_secret(const SecretHash& hash) const;
   [[nodiscard]] std::optional<ApiKey> by_id(std::string_view id) const;
   [[nodiscard]] std::vector<ApiKey> page(std::string_view after_id, std::size_t at_most) const;
+  void visit_all(const std::function<void(const KeyChange&)>& visit) const;
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:

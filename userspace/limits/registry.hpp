@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -39,6 +40,17 @@ class KeyConflict : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// How far a change has come.
+enum class Reach : std::uint8_t {
+  kEveryHost,  // also where there is no other host
+  kThisHost,   // the shared store is away, and is told when it returns
+};
+
+struct BanRemoval {
+  bool was_in_force = false;
+  Reach reach = Reach::kEveryHost;
+};
+
 // The lasting home of what a Directory holds. A change blocks until it is stored and shows in this
 // host's Directory, or throws. Any thread may call.
 class Registry {
@@ -53,15 +65,19 @@ class Registry {
   // All or nothing. A key whose id exists is replaced.
   virtual void put_keys(std::span<const ApiKey> keys) = 0;
   virtual void put_tenant(const Tenant& tenant) = 0;
-  // While a shared store is away, automatic bans and promotions hold on this host and are sent
-  // later. Every other change throws.
-  virtual void put_bans(std::span<const Ban> bans) = 0;
+  // While a shared store is away, these three hold on this host and are sent later. Every other
+  // change throws.
+  virtual Reach put_bans(std::span<const Ban> bans) = 0;
+  virtual BanRemoval remove_bans(const Prefix& target) = 0;
   virtual void put_promotions(std::span<const Promotion> promotions) = 0;
 
   // These return whether there was one.
   virtual bool remove_key(std::string_view id) = 0;
   virtual bool remove_tenant(std::string_view id) = 0;
-  virtual bool remove_bans(const Prefix& target) = 0;
+
+  // Tells the fleet which tiers this host's edge rules name, in place of those of the last call.
+  // Never blocks or throws. They reach every host's Directory::promoted_tiers().
+  virtual void announce_promoted_tiers(const std::vector<std::string>& /*tiers*/) {}
 
   // The keys that tickets may be signed with, the one to sign with first. Never empty, never
   // blocks, and the hosts of one fleet agree on it.

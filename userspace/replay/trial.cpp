@@ -11,8 +11,9 @@ class TrialRegistry final : public Registry {
  public:
   explicit TrialRegistry(Directory& directory) : directory_(directory) {}
 
-  void put_bans(std::span<const Ban> bans) override {
+  Reach put_bans(std::span<const Ban> bans) override {
     if (directory_.sizes().automatic_bans < kMaxAutomaticBans) directory_.put_bans(bans);
+    return Reach::kEveryHost;
   }
   void put_promotions(std::span<const Promotion> promotions) override {
     if (directory_.sizes().promotions < kMaxPromotions) directory_.put_promotions(promotions);
@@ -25,7 +26,7 @@ class TrialRegistry final : public Registry {
   void put_tenant(const Tenant& /*tenant*/) override { refuse(); }
   bool remove_key(std::string_view /*id*/) override { refuse(); }
   bool remove_tenant(std::string_view /*id*/) override { refuse(); }
-  bool remove_bans(const Prefix& /*target*/) override { refuse(); }
+  BanRemoval remove_bans(const Prefix& /*target*/) override { refuse(); }
 
  private:
   [[noreturn]] static void refuse() { throw std::logic_error("a replay changes no settings"); }

@@ -55,7 +55,7 @@ TEST_P(AnyRegistry, RemovalsSayWhetherThereWasOneAndLast) {
   for (const bool first_time : {true, false}) {
     EXPECT_EQ(host->registry->remove_key("a"), first_time);
     EXPECT_EQ(host->registry->remove_tenant("acme"), first_time);
-    EXPECT_EQ(host->registry->remove_bans(target), first_time);
+    EXPECT_EQ(host->registry->remove_bans(target).was_in_force, first_time);
     EXPECT_FALSE(host->is_banned("192.0.2.1"));
     host->start();
   }

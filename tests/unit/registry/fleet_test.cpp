@@ -67,7 +67,7 @@ TEST_F(Fleet, EveryChangeReachesTheOthers) {
   EXPECT_TRUE(b.directory->is_promoted(prefix_of("198.51.100.1"), b.now()));
   EXPECT_EQ(b.directory->tier_of_tenant("acme"), "pro");
 
-  EXPECT_TRUE(b.registry->remove_bans(prefix_of("192.0.2.0/24")));
+  EXPECT_TRUE(b.registry->remove_bans(prefix_of("192.0.2.0/24")).was_in_force);
   EXPECT_TRUE(b.registry->remove_key("k"));
   ASSERT_TRUE(a.learns("k", "unknown"));
   EXPECT_FALSE(a.is_banned("192.0.2.7"));
@@ -135,11 +135,9 @@ TEST_F(Fleet, WithoutRedisTheCopyHoldsAndChangesFailLoudly) {
   EXPECT_THAT(a.registry->failure(), HasSubstr("Connection refused"));
   EXPECT_THAT([&] { a.put(key_named("k", "free")); },
               ThrowsMessage<StoreUnavailable>(HasSubstr("nothing was stored")));
-  EXPECT_THROW(a.registry->remove_bans(prefix_of("192.0.2.1")), StoreUnavailable);
-  EXPECT_THROW(a.put(Ban{.target = prefix_of("192.0.2.2")}), StoreUnavailable);
+  EXPECT_THROW(a.registry->put_tenant({"acme", "pro"}), StoreUnavailable);
   EXPECT_EQ(a.tier_of("k"), "pro");
   EXPECT_TRUE(a.is_banned("192.0.2.1"));
-  EXPECT_FALSE(a.is_banned("192.0.2.2"));
 }
 
 TEST_F(Fleet, ABanEarnedDuringAnOutageHoldsHereAndSpreadsLater) {
@@ -155,6 +153,41 @@ TEST_F(Fleet, ABanEarnedDuringAnOutageHoldsHereAndSpreadsLater) {
     redis->restart();
     EXPECT_TRUE(eventually([&] { return b.is_banned(address); }));
   }
+}
+
+TEST_F(Fleet, AnOperatorsBanAndUnbanDuringAnOutageHoldHereAndSpreadLater) {
+  Host a(policy);
+  const Host b(policy);
+  for (const bool restarts : {false, true}) {
+    const std::string added = restarts ? "192.0.2.1" : "192.0.2.2";
+    const std::vector<Ban> lifted{{.target = prefix_of("198.51.100.1")}};
+    EXPECT_EQ(a.registry->put_bans(lifted), Reach::kEveryHost);
+    ASSERT_TRUE(eventually([&] { return b.is_banned("198.51.100.1"); }));
+    redis->command({"SAVE"});
+    redis->kill();
+    EXPECT_EQ(a.registry->put_bans(std::vector{Ban{.target = prefix_of(added)}}), Reach::kThisHost);
+    EXPECT_EQ(a.registry->remove_bans(lifted[0].target).reach, Reach::kThisHost);
+    if (restarts) a.start();
+    EXPECT_TRUE(a.is_banned(added));
+    EXPECT_FALSE(a.is_banned("198.51.100.1"));
+    redis->restart();
+    EXPECT_TRUE(eventually([&] { return b.is_banned(added) && !b.is_banned("198.51.100.1"); }));
+  }
+}
+
+TEST_F(Fleet, ATierIsPromotedForAsLongAsSomeHostNamesIt) {
+  using Tiers = std::vector<std::string>;
+  Host edge(policy);
+  Host other(policy);
+  const std::uint64_t version = other.directory->promoted_tiers_version();
+  edge.registry->announce_promoted_tiers({"pro", "gold"});
+  ASSERT_TRUE(
+      eventually([&] { return other.directory->promoted_tiers() == Tiers{"gold", "pro"}; }));
+  EXPECT_GT(other.directory->promoted_tiers_version(), version);
+
+  edge.registry->announce_promoted_tiers({"pro"});
+  edge.ahead = other.ahead = 7h;
+  EXPECT_TRUE(eventually([&] { return other.directory->promoted_tiers() == Tiers{"pro"}; }));
 }
 
 TEST_F(Fleet, HostsThatFirstStartWithoutRedisAgreeOnTicketKeysLater) {

@@ -78,20 +78,19 @@ void CheckedRegistry::put_keys(std::span<const ApiKey> keys) {
 void CheckedRegistry::put_tenant(const Tenant& tenant) {
   RecordBatch batch;
   batch.put(tenant);
-  commit(batch, Change::kSetting, [&] {
+  commit(batch, Change::kTenants, [&] {
     if (!directory_.tier_of_tenant(tenant.id))
       require_room(directory_.sizes().tenants, 1, kMaxTenants, "tenants");
     return true;
   });
 }
 
-void CheckedRegistry::put_bans(std::span<const Ban> bans) {
-  if (bans.empty()) return;
+Reach CheckedRegistry::put_bans(std::span<const Ban> bans) {
+  if (bans.empty()) return Reach::kEveryHost;
   const Instant now = clock_();
   RecordBatch batch;
   for (const Ban& ban : bans) batch.put(ban, now);
-  const bool earned = std::ranges::all_of(bans, &Ban::automatic);
-  commit(batch, earned ? Change::kFinding : Change::kSetting, [&] {
+  const auto reach = commit(batch, Change::kUrgent, [&] {
     std::size_t manual = 0;
     std::size_t automatic = 0;
     for (const Ban& ban : bans) {
@@ -106,6 +105,7 @@ void CheckedRegistry::put_bans(std::span<const Ban> bans) {
     require_room(held.automatic_bans, automatic, kMaxAutomaticBans, "automatic bans");
     return true;
   });
+  return reach.value();
 }
 
 void CheckedRegistry::put_promotions(std::span<const Promotion> promotions) {
@@ -113,7 +113,7 @@ void CheckedRegistry::put_promotions(std::span<const Promotion> promotions) {
   const Instant now = clock_();
   RecordBatch batch;
   for (const Promotion& promotion : promotions) batch.put(promotion);
-  commit(batch, Change::kFinding, [&] {
+  commit(batch, Change::kUrgent, [&] {
     const std::size_t held = directory_.sizes().promotions;
     if (held + promotions.size() <= kMaxPromotions) return true;
     const auto added = std::ranges::count_if(promotions, [&](const Promotion& promotion) {
@@ -128,25 +128,27 @@ void CheckedRegistry::put_promotions(std::span<const Promotion> promotions) {
 bool CheckedRegistry::remove_key(std::string_view id) {
   RecordBatch batch;
   batch.remove(RecordKind::kKey, id, clock_());
-  return commit(batch, Change::kKeys, [&] { return directory_.key_by_id(id).has_value(); });
+  return commit(batch, Change::kKeys, [&] { return directory_.key_by_id(id).has_value(); })
+      .has_value();
 }
 
 bool CheckedRegistry::remove_tenant(std::string_view id) {
   RecordBatch batch;
   batch.remove(RecordKind::kTenant, id, clock_());
-  return commit(batch, Change::kSetting, [&] { return directory_.tier_of_tenant(id).has_value(); });
+  return commit(batch, Change::kTenants, [&] { return directory_.tier_of_tenant(id).has_value(); })
+      .has_value();
 }
 
-bool CheckedRegistry::remove_bans(const Prefix& target) {
+BanRemoval CheckedRegistry::remove_bans(const Prefix& target) {
   const Instant now = clock_();
   RecordBatch batch;
   batch.remove_bans(target, now);
   bool was_in_force = false;
-  commit(batch, Change::kSetting, [&] {
+  const auto reach = commit(batch, Change::kUrgent, [&] {
     was_in_force = !directory_.bans_on(target, now).empty();
     return was_in_force || directory_.last_automatic_ban(target, now).has_value();
   });
-  return was_in_force;
+  return {was_in_force, reach.value_or(Reach::kEveryHost)};
 }
 
 }  // namespace headgate

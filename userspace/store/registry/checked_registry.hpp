@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "limits/directory.hpp"
@@ -16,17 +17,17 @@ class CheckedRegistry : public Registry {
   void add_key(const ApiKey& key) final;
   void put_keys(std::span<const ApiKey> keys) final;
   void put_tenant(const Tenant& tenant) final;
-  void put_bans(std::span<const Ban> bans) final;
+  Reach put_bans(std::span<const Ban> bans) final;
   void put_promotions(std::span<const Promotion> promotions) final;
   bool remove_key(std::string_view id) final;
   bool remove_tenant(std::string_view id) final;
-  bool remove_bans(const Prefix& target) final;
+  BanRemoval remove_bans(const Prefix& target) final;
 
  protected:
   enum class Change : std::uint8_t {
-    kKeys,     // no other change of keys may come between the check and the storing
-    kSetting,  // any other change by an operator
-    kFinding,  // earned by traffic: better held by one host than by none
+    kKeys,  // no other change of keys may come between the check and the storing
+    kTenants,
+    kUrgent,  // bans and promotions: better held by one host than by none
   };
   // Looks at the directory, which is then current. It throws to refuse the change, and returns
   // false if there is nothing to do. It may be called several times.
@@ -35,8 +36,9 @@ class CheckedRegistry : public Registry {
   CheckedRegistry(Directory& directory, Clock clock)
       : directory_(directory), clock_(std::move(clock)) {}
 
-  // Returns what the check last returned.
-  virtual bool commit(const RecordBatch& batch, Change change, const Check& check) = 0;
+  // Nothing if the check last returned false.
+  virtual std::optional<Reach> commit(const RecordBatch& batch, Change change,
+                                      const Check& check) = 0;
 
   Directory& directory_;
   Clock clock_;

@@ -26,12 +26,13 @@ class LocalRegistry final : public CheckedRegistry {
   }
 
  private:
-  bool commit(const RecordBatch& batch, Change /*change*/, const Check& check) override {
+  std::optional<Reach> commit(const RecordBatch& batch, Change /*change*/,
+                              const Check& check) override {
     const std::scoped_lock lock(mutex_);
     replica_.forget_expired_now_and_then();
-    if (!check()) return false;
+    if (!check()) return std::nullopt;
     replica_.apply_own(batch);
-    return true;
+    return Reach::kEveryHost;
   }
 
   std::mutex mutex_;

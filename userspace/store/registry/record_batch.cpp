@@ -165,6 +165,15 @@ void RecordBatch::put(const SigningKey& key) {
   add({.kind = RecordKind::kTicketKey, .id = id, .value = value});
 }
 
+void RecordBatch::put(const PromotedTier& tier) {
+  std::string value;
+  FieldWriter(value).time(tier.expires_at);
+  add({.kind = RecordKind::kPromotedTier,
+       .id = tier.name,
+       .value = value,
+       .keep_until_us = keep_until(tier.expires_at)});
+}
+
 void RecordBatch::remove(RecordKind kind, std::string_view id, Instant now) {
   add({.kind = kind, .id = id, .keep_until_us = keep_until(now + kRemovalMemory)});
 }
@@ -228,6 +237,10 @@ Promotion read_promotion(const Record& record) {
 SigningKey read_ticket_key(const Record& record) {
   return {record.removed() ? Instant{} : FieldReader(record.value).time(),
           FieldReader(record.id).raw<sizeof(SecretHash)>()};
+}
+
+PromotedTier read_promoted_tier(const Record& record) {
+  return {std::string(record.id), record.removed() ? Instant{} : FieldReader(record.value).time()};
 }
 
 void keep_newest(std::vector<Record>& records) {

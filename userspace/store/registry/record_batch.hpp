@@ -29,6 +29,12 @@ struct SigningKey {
   auto operator<=>(const SigningKey&) const = default;
 };
 
+// A tier that some host's edge rules name. That host renews it.
+struct PromotedTier {
+  std::string name;
+  Instant expires_at;
+};
+
 // Records packed into bytes, as docs/stores.md describes them. A new record has version 0 until
 // it is stored.
 class RecordBatch {
@@ -43,6 +49,7 @@ class RecordBatch {
   void put(const Ban& ban, Instant now);
   void put(const Promotion& promotion);
   void put(const SigningKey& key);
+  void put(const PromotedTier& tier);
   void remove(RecordKind kind, std::string_view id, Instant now);
   void remove_bans(const Prefix& target, Instant now);
 
@@ -64,6 +71,7 @@ Tenant read_tenant(const Record& record);
 Ban read_ban(const Record& record);
 Promotion read_promotion(const Record& record);
 SigningKey read_ticket_key(const Record& record);
+PromotedTier read_promoted_tier(const Record& record);
 
 // Orders by identity and leaves of each the highest version; of equal ones, the last.
 void keep_newest(std::vector<Record>& records);

@@ -24,6 +24,9 @@ constexpr Micros kLongestWait = std::chrono::milliseconds(400);
 constexpr Micros kRetryDelay = std::chrono::milliseconds(100);
 constexpr Micros kCompactionCheck = std::chrono::milliseconds(500);
 constexpr Micros kLongestContention = std::chrono::seconds(20);
+// Long enough to outlast a restart of the host that names the tier, or a difference of clocks.
+constexpr Micros kTierLease = std::chrono::hours(6);
+constexpr Micros kTierRenewal = std::chrono::hours(1);
 constexpr std::int64_t kSpareLogWeight = 10'000;
 
 class RedisRegistry final : public CheckedRegistry {
@@ -56,7 +59,7 @@ class RedisRegistry final : public CheckedRegistry {
     if (replica_.ticket_keys().empty()) {
       RecordBatch batch;
       batch.put(spare_ticket_key_);
-      commit(batch, Change::kFinding, [] { return true; });
+      commit(batch, Change::kUrgent, [] { return true; });
     }
     following_ = std::jthread([this](const std::stop_token& stop) { follow(stop); });
     compacting_ = std::jthread([this](const std::stop_token& stop) { compact(stop); });
@@ -73,12 +76,19 @@ class RedisRegistry final : public CheckedRegistry {
     return failure_;
   }
 
+  void announce_promoted_tiers(const std::vector<std::string>& tiers) override {
+    const std::scoped_lock lock(tiers_mutex_);
+    own_tiers_ = tiers;
+  }
+
  private:
-  bool commit(const RecordBatch& batch, Change change, const Check& check) override {
+  std::optional<Reach> commit(const RecordBatch& batch, Change change,
+                              const Check& check) override {
     try {
-      return share(batch, change, check);
+      if (!share(batch, change, check)) return std::nullopt;
+      return Reach::kEveryHost;
     } catch (const LogUnavailable& error) {
-      if (change != Change::kFinding) {
+      if (change != Change::kUrgent) {
         const bool unknown = dynamic_cast<const UnknownOutcome*>(&error) != nullptr;
         throw StoreUnavailable(fmt::format(
             "{}: {}", unknown ? "the change may or may not be stored" : "nothing was stored",
@@ -86,9 +96,9 @@ class RedisRegistry final : public CheckedRegistry {
       }
     }
     const std::scoped_lock lock(mutex_);
-    if (!check()) return false;
+    if (!check()) return std::nullopt;
     follower_.hold_back(batch);
-    return true;
+    return Reach::kThisHost;
   }
 
   bool share(const RecordBatch& batch, Change change, const Check& check) {
@@ -114,12 +124,25 @@ class RedisRegistry final : public CheckedRegistry {
     try {
       replica_.forget_expired_now_and_then();
       follower_.catch_up();
+      renew_promoted_tiers();
       note_failure({});
       return follower_.position().sequence;
     } catch (const std::exception& error) {
       if (!stop.stop_requested()) note_failure(error.what());
       return std::nullopt;
     }
+  }
+
+  void renew_promoted_tiers() {
+    const Instant now = clock_();
+    RecordBatch due;
+    std::unique_lock lock(tiers_mutex_);
+    for (const std::string& tier : own_tiers_) {
+      if (replica_.promoted_until(tier) < now + kTierLease - kTierRenewal)
+        due.put(PromotedTier{tier, now + kTierLease});
+    }
+    lock.unlock();
+    if (due.count() != 0) follower_.append(due, SharedLog::Parcel(log_, due), {});
   }
 
   void follow(const std::stop_token& stop) {
@@ -213,6 +236,9 @@ class RedisRegistry final : public CheckedRegistry {
   std::mutex mutex_;  // for the follower, and through it for changes of the replica
   LogFollower follower_;
   SigningKey spare_ticket_key_;  // used if the fleet turns out to have none, or cannot be asked
+
+  std::mutex tiers_mutex_;
+  std::vector<std::string> own_tiers_;
 
   mutable std::mutex failure_mutex_;
   std::string failure_;

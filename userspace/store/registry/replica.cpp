@@ -33,6 +33,7 @@ struct Replica::Decoded {
   std::vector<Promotion> removed_promotions;
   std::vector<SigningKey> ticket_keys;
   std::vector<SigningKey> removed_ticket_keys;
+  std::vector<PromotedTier> promoted_tiers;
   std::int64_t highest_version = 0;
 
   // A kind that a later release adds is stored and passed on, but means nothing here.
@@ -56,6 +57,9 @@ struct Replica::Decoded {
           break;
         case RecordKind::kTicketKey:
           (record.removed() ? removed_ticket_keys : ticket_keys).push_back(read_ticket_key(record));
+          break;
+        case RecordKind::kPromotedTier:
+          promoted_tiers.push_back(read_promoted_tier(record));
           break;
       }
     }
@@ -110,6 +114,22 @@ std::vector<SecretHash> Replica::ticket_keys() const {
   return keys;
 }
 
+Instant Replica::promoted_until(const std::string& tier) const {
+  const std::scoped_lock lock(tiers_mutex_);
+  const auto found = promoted_tiers_.find(tier);
+  return found == promoted_tiers_.end() ? Instant{} : found->second;
+}
+
+void Replica::show_promoted_tiers(std::span<const PromotedTier> changed) {
+  const std::scoped_lock lock(tiers_mutex_);
+  for (const PromotedTier& tier : changed) promoted_tiers_[tier.name] = tier.expires_at;
+  std::erase_if(promoted_tiers_, [now = clock_()](const auto& tier) { return tier.second <= now; });
+  std::vector<std::string> names;
+  names.reserve(promoted_tiers_.size());
+  for (const auto& [name, expires_at] : promoted_tiers_) names.push_back(name);
+  directory_.set_promoted_tiers(std::move(names));
+}
+
 void Replica::show(Decoded decoded) {
   highest_version_ = std::max(highest_version_.load(), decoded.highest_version);
   directory_.put_bans(decoded.bans);
@@ -120,6 +140,7 @@ void Replica::show(Decoded decoded) {
   for (const Tenant& tenant : decoded.tenants) directory_.put_tenant(tenant);
   for (const Tenant& tenant : decoded.removed_tenants) directory_.remove_tenant(tenant.id);
   directory_.change_keys(std::move(decoded.keys));
+  show_promoted_tiers(decoded.promoted_tiers);
 
   const std::scoped_lock lock(ticket_mutex_);
   ticket_keys_.insert(decoded.ticket_keys.begin(), decoded.ticket_keys.end());
@@ -132,6 +153,7 @@ void Replica::forget_expired_now_and_then() {
   if (std::chrono::abs(now - swept_at_) < kSweepInterval) return;
   swept_at_ = now;
   directory_.forget_expired(now);
+  show_promoted_tiers({});
   database_.forget_records(now);
 }
 

@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <mutex>
 #include <set>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "limits/directory.hpp"
@@ -36,11 +38,14 @@ class Replica {
   void forget_expired_now_and_then();
 
   [[nodiscard]] std::vector<SecretHash> ticket_keys() const;
+  // The epoch, for a tier that no host names.
+  [[nodiscard]] Instant promoted_until(const std::string& tier) const;
   [[nodiscard]] std::int64_t highest_version() const { return highest_version_; }
 
  private:
   struct Decoded;
   void show(Decoded decoded);
+  void show_promoted_tiers(std::span<const PromotedTier> changed);
 
   StateDatabase& database_;
   Directory& directory_;
@@ -49,6 +54,8 @@ class Replica {
   std::atomic<std::int64_t> highest_version_ = 0;
   mutable std::mutex ticket_mutex_;
   std::set<SigningKey> ticket_keys_;
+  mutable std::mutex tiers_mutex_;
+  std::map<std::string, Instant> promoted_tiers_;
 };
 
 }  // namespace headgate

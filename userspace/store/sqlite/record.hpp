@@ -14,6 +14,7 @@ enum class RecordKind : std::uint8_t {
   kAutomaticBan = 4,
   kPromotion = 5,
   kTicketKey = 6,
+  kPromotedTier = 7,
 };
 
 // One thing that the registry stores, in the form that SQLite and Redis share. Its bytes live
