@@ -83,12 +83,21 @@ paths:
       description: >-
         Takes any method and ignores a body. It waits out a delay before it answers, and leaves out
         concurrency limits. The headers that `api.user_header`, `tenant_header`, `tier_header`,
-        `request_id_header` and `ip_header` name are read too.
+        `request_id_header` and `ip_header` name are read too, as are method overrides and those of a
+        CORS preflight.
       parameters:
         - name: deny_status
           in: query
           description: 403 suits nginx, which takes a 429 for an error.
           schema: {type: integer, enum: [403, 429], default: 429}
+        - name: max_delay_ms
+          in: query
+          description: The longest delay to wait out. Keep it below the gateway's timeout.
+          schema: {type: integer, minimum: 0, maximum: 4294967295, default: 2000}
+        - name: request_id
+          in: query
+          description: The gateway's id of the request, so that a retry is charged once.
+          schema: {type: string}
         - name: X-Forwarded-Method
           in: header
           description: By default, the method of this request.
@@ -160,7 +169,7 @@ paths:
         "400": {$ref: "#/components/responses/Invalid"}
         "429":
           $ref: "#/components/responses/Refused"
-          description: The address is banned.
+          description: The address is banned, or has tried too many unknown keys.
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Problem"}
     options:
@@ -214,7 +223,7 @@ components:
     ApiKey:
       name: X-API-Key
       in: header
-      description: "Or what `api.key_header` names. Without it, `Authorization: Bearer` is read."
+      description: "Or what `api.key_header` names. `Authorization` is read too."
       schema: {type: string}
 
   # `api.headers` chooses among them. None is sent when no limit applies.
@@ -321,8 +330,19 @@ components:
       additionalProperties: false
       properties:
         api_key:
+          description: >-
+            A credential, or all that the request offers. Each known key is charged, and an unknown
+            one counts as none.
+          type: [string, array, "null"]
+          items: {$ref: "#/components/schemas/Text"}
+        method_override:
           $ref: "#/components/schemas/Text"
-          description: A secret to look up. An unknown one counts as none.
+          description: The values of the request's method override headers, joined by commas.
+        preflight:
+          type: [boolean, "null"]
+          description: >-
+            Whether an OPTIONS request has both Origin and Access-Control-Request-Method. If absent,
+            it is taken to.
         key_id:
           $ref: "#/components/schemas/Id"
           description: A key that you have authenticated.
@@ -356,7 +376,7 @@ components:
           description: Gives the answer, and charges nothing.
         request_id:
           $ref: "#/components/schemas/Text"
-          description: A repeat within a few seconds is charged once.
+          description: The same request under the same id within a few seconds is charged once.
 
     Settlement:
       type: object
@@ -394,7 +414,7 @@ components:
           description: A slot or a refund by status is at stake, so settle when the request ends.
         ticket:
           type: string
-          description: For /v1/settle. Absent for a dry run or a repeat.
+          description: For /v1/settle. Absent for a dry run. A repeat gets the same one.
 
     Refusal:
       type: object

@@ -44,6 +44,8 @@ api:
   default_tier: free
   key_header: X-API-Key
   ip_header: X-Forwarded-For
+  preflights: 600/min           # free CORS preflights, for an address
+  unknown_keys: 60/min          # at /v1/rate-limit, for an address
   # allow: [192.0.2.10]             # never limited, never banned
   # limits: [{per: ip, rate: 1000/min}]   # on every request, whatever its tier
   # refund: [5xx]                   # statuses that give the charge back when settled
@@ -63,7 +65,7 @@ tiers:
   enterprise: {limits: [6000/min]}
   # internal: {limits: unlimited}
 
-# The first route that matches adds its limits to the tier's.
+# A request's route adds its limits to the tier's.
 # routes:
 #   - {name: health, path: /healthz, exempt: true}
 #   - {name: search, path: /search/*, cost: 5, limits: [100/min]}

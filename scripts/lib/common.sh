@@ -38,6 +38,7 @@ missing_packages() {
       grep -qx 'VERSION_CODENAME=bookworm' /etc/os-release || package=${package/1.81-dev/-dev}
       # Node from elsewhere brings its own npm, and Debian's would displace it.
       [ "$package" = npm ] && command -v npm >/dev/null && continue
+      [ "$package" = golang-go ] && command -v go >/dev/null && continue
       [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] ||
         echo "$package"
     done <"scripts/lib/packages-$list.txt"

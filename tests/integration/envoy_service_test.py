@@ -122,8 +122,8 @@ def test_mistaken_descriptors_fail_the_call_and_charge_nothing(ask):
         error = failure(ask, CLIENT, mistake)
         assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
         assert member in error.details()
-    two_keys = failure(ask, descriptor(api_key="secret-1"), descriptor(api_key="secret-2"))
-    assert "api_key" in two_keys.details() and "secret" not in two_keys.details()
+    two_users = failure(ask, descriptor(user="secret-1"), descriptor(user="secret-2"))
+    assert "user" in two_users.details() and "secret" not in two_users.details()
     assert failure(ask).code() == grpc.StatusCode.INVALID_ARGUMENT
     assert left(ask(CLIENT)) == 9
 

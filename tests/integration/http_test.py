@@ -289,7 +289,8 @@ def test_auth_takes_no_slots(daemon):
 def test_a_browser_can_read_a_refusal_and_its_preflights_are_free(daemon):
     page = {"X_User_Id": "ann", "Origin": "https://app.example"}
     for _ in range(3):
-        assert auth(daemon, X_Forwarded_Method="OPTIONS", **page).status == 204
+        asks = {"X_Forwarded_Method": "OPTIONS", "Access_Control_Request_Method": "PUT"}
+        assert auth(daemon, **asks, **page).status == 204
         allowed = auth(daemon, **page)
         assert allowed.status == 204 and "Access-Control-Allow-Origin" not in allowed.headers
     refusal = auth(daemon, **page)

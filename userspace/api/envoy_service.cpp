@@ -20,7 +20,8 @@ using OpenCall = std::shared_ptr<RateLimitCall*>;
 // Envoy's deadline may be shorter than store.timeout. A call that misses it passes, whatever
 // on_failure says, so an answer goes out while a quarter of the time is left.
 void answer_before_deadline(const ApiWorker& worker, const OpenCall& open, Instant deadline) {
-  const Micros wait = (deadline - system_now()) * 3 / 4;
+  const Micros wait =
+      std::chrono::floor<Micros>(deadline - std::chrono::system_clock::now()) * 3 / 4;
   if (wait > 2 * worker.decider->policy()->store.timeout) return;  // the store gives up first
   worker.loop->after(std::max(wait, Micros::zero()), [open, decider = worker.decider] {
     RateLimitCall* call = std::exchange(*open, nullptr);

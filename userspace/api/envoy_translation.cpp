@@ -6,7 +6,6 @@
 #include <charconv>
 
 #include "api/decision_bodies.hpp"
-#include "api/gateway_request.hpp"
 #include "api/json_requests.hpp"
 #include "api/rate_headers.hpp"
 #include "base/text.hpp"
@@ -46,6 +45,12 @@ std::int64_t cost_in_entry(std::string_view text) {
   return cost;
 }
 
+bool flag_in_entry(std::string_view name, std::string_view text) {
+  if (text != "true" && text != "false")
+    throw RequestError(std::string(name), fmt::format("{} must be true or false", name));
+  return text == "true";
+}
+
 // The request's addend is 0 when Envoy has none. A descriptor's own may really be 0.
 std::optional<std::int64_t> addend_of(const RateLimitQuery::Descriptor& descriptor,
                                       const RateLimitQuery& query) {
@@ -73,15 +78,17 @@ void merge_unit(std::vector<UnitAmount>& units, UnitAmount added) {
 }  // namespace
 
 CheckRequest check_of_query(const RateLimitQuery& query) {
-  CheckRequest check{.will_settle = false};
+  // Envoy cannot be made to wait.
+  CheckRequest check{.will_settle = false, .max_delay = Micros::zero()};
   std::optional<bool> dry_run;
+  std::optional<bool> reported;
+  bool has_origin = false;
+  bool asks_for_method = false;
   std::optional<std::int64_t> cost_of_request;
   for (const auto& descriptor : query.descriptors) {
     std::string_view unit;
     for (auto [name, value] : descriptor.entries) {
       if (name == "remote_address") name = "ip";
-      // Envoy can copy the Authorization header, but not take it apart.
-      if (name == "api_key" && !bearer_token(value).empty()) value = bearer_token(value);
       if (value.empty()) continue;
       if (std::string_view* member = text_member(check, name)) {
         merge_text(*member, value, name);
@@ -90,10 +97,18 @@ CheckRequest check_of_query(const RateLimitQuery& query) {
       } else if (name == "cost") {
         merge_value(check.cost, cost_in_entry(value), name);
       } else if (name == "dry_run") {
-        if (value != "true" && value != "false") {
-          throw RequestError("dry_run", "dry_run must be true or false");
-        }
-        merge_value(dry_run, value == "true", name);
+        merge_value(dry_run, flag_in_entry(name, value), name);
+      } else if (name == "report") {
+        merge_value(reported, flag_in_entry(name, value), name);
+      } else if (name == "preflight") {
+        merge_value(check.preflight, flag_in_entry(name, value), name);
+      } else if (name == "api_key") {
+        offer_api_key(check, value);
+      } else if (name == "method_override") {
+        check.method_overrides.push_back(value);
+      } else {
+        has_origin |= name == "origin";
+        asks_for_method |= name == "access_control_request_method";
       }
     }
     const auto addend = addend_of(descriptor, query);
@@ -107,6 +122,8 @@ CheckRequest check_of_query(const RateLimitQuery& query) {
   }
   if (!check.cost) check.cost = cost_of_request;
   check.dry_run = dry_run.value_or(false);
+  check.reported = reported.value_or(false);
+  if (has_origin && asks_for_method) check.preflight = true;
   return check;
 }
 
@@ -134,7 +151,8 @@ RateLimitVerdict verdict_of_decision(const Decision& decision,
 }
 
 std::optional<RateLimitVerdict> verdict_of_error(CheckRequest check, const RequestError& error) {
-  const std::string_view* text = text_member(check, error.member());
+  const std::string_view* text =
+      error.member() == "api_key" ? &check.api_key : text_member(check, error.member());
   if (text == nullptr || text->empty() || error.member() == "tier") return std::nullopt;
   HttpResponse problem;
   // Envoy sends 429, whatever the body says.

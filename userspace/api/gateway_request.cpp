@@ -2,6 +2,10 @@
 
 #include <openssl/crypto.h>
 
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdint>
 #include <ranges>
 
 #include "api/append.hpp"
@@ -13,6 +17,23 @@ namespace {
 constexpr std::string_view kHopsHeader = "X-Forwarded-For";
 constexpr std::string_view kMethodHeader = "X-Forwarded-Method";
 constexpr std::string_view kUriHeader = "X-Forwarded-Uri";
+constexpr std::string_view kAuthorizationHeader = "Authorization";
+constexpr std::array<std::string_view, 3> kMethodOverrideHeaders{
+    "X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"};
+
+// Below the 3 s that the shipped gateways wait for an answer.
+constexpr Micros kDefaultMaxDelay = std::chrono::seconds(2);
+
+// Empty if the query lacks it.
+std::string_view query_parameter(std::string_view query, std::string_view name) {
+  while (!query.empty()) {
+    const std::string_view parameter = query.substr(0, query.find('&'));
+    if (parameter.starts_with(name) && parameter.substr(name.size()).starts_with('='))
+      return parameter.substr(name.size() + 1);
+    query.remove_prefix(std::min(parameter.size() + 1, query.size()));
+  }
+  return {};
+}
 
 // Most names differ in length, and most that match do so in case too.
 bool is_named(const HttpField& field, std::string_view name) {
@@ -48,12 +69,6 @@ std::string_view last_field(const HttpRequest& request, std::string_view name) {
   return {};
 }
 
-std::string_view bearer_token(std::string_view credentials) {
-  constexpr std::string_view kScheme = "Bearer ";
-  if (!equal_ignoring_case(credentials.substr(0, kScheme.size()), kScheme)) return {};
-  return trim(credentials.substr(kScheme.size()));
-}
-
 bool token_matches(const ApiPolicy& policy, std::string_view offered) {
   return policy.token.empty() ||
          (offered.size() == policy.token.size() &&
@@ -61,8 +76,7 @@ bool token_matches(const ApiPolicy& policy, std::string_view offered) {
 }
 
 CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& policy) {
-  CheckRequest check{.api_key = last_field(request, policy.key_header),
-                     .user = last_field(request, policy.user_header),
+  CheckRequest check{.user = last_field(request, policy.user_header),
                      .tenant = last_field(request, policy.tenant_header),
                      .tier = last_field(request, policy.tier_header),
                      .method = last_field(request, kMethodHeader),
@@ -70,7 +84,20 @@ CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& 
                      .request_id = last_field(request, policy.request_id_header),
                      .will_settle = false};
   if (check.method.empty()) check.method = request.method;
-  if (check.api_key.empty()) check.api_key = bearer_token(last_field(request, "Authorization"));
+  // Applications differ on which line of a header counts, so every line does.
+  for (const std::string_view name : {std::string_view(policy.key_header), kAuthorizationHeader}) {
+    for (const HttpField& field : std::views::reverse(request.fields)) {
+      if (is_named(field, name)) offer_api_key(check, field.value);
+    }
+  }
+  for (const HttpField& field : request.fields) {
+    for (const std::string_view name : kMethodOverrideHeaders) {
+      if (is_named(field, name)) check.method_overrides.push_back(field.value);
+    }
+  }
+  check.preflight = equal_ignoring_case(check.method, "OPTIONS") &&
+                    !last_field(request, "Origin").empty() &&
+                    !last_field(request, "Access-Control-Request-Method").empty();
 
   const std::string_view hops = joined_fields(request, kHopsHeader, joined_hops_);
   const std::size_t comma = hops.rfind(',');
@@ -83,7 +110,30 @@ CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& 
   return check;
 }
 
+bool read_auth_parameters(std::string_view query, CheckRequest& check) {
+  const std::string_view status = query_parameter(query, "deny_status");
+  if (!status.empty() && status != "403" && status != "429")
+    throw RequestError("deny_status", "deny_status must be 403 or 429");
+
+  check.max_delay = kDefaultMaxDelay;
+  // Some gateways pass the client's query on, and then it must gain the client nothing.
+  const bool may_be_the_clients = !query.empty() && check.path.ends_with(query);
+  if (const std::string_view text = query_parameter(query, "max_delay_ms"); !text.empty()) {
+    std::uint32_t wait_ms = 0;
+    const auto [stop, error] = std::from_chars(text.begin(), text.end(), wait_ms);
+    if (error != std::errc() || stop != text.end())
+      throw RequestError("max_delay_ms", "max_delay_ms must be a whole number of milliseconds");
+    const Micros asked = std::chrono::milliseconds(wait_ms);
+    check.max_delay = may_be_the_clients ? std::min(asked, kDefaultMaxDelay) : asked;
+  }
+  if (const std::string_view id = query_parameter(query, "request_id");
+      !id.empty() && !may_be_the_clients)
+    check.request_id = id;
+  return status == "403";
+}
+
 std::string_view header_of_member(std::string_view member, const ApiPolicy& policy) {
+  if (member == "deny_status" || member == "max_delay_ms") return member;
   if (member == "api_key") return policy.key_header;
   if (member == "user") return policy.user_header;
   if (member == "tenant") return policy.tenant_header;

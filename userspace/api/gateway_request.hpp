@@ -12,9 +12,6 @@ namespace headgate {
 // The value of the last field with this name; empty if there is none.
 std::string_view last_field(const HttpRequest& request, std::string_view name);
 
-// What follows "Bearer "; empty if `credentials` has another form.
-std::string_view bearer_token(std::string_view credentials);
-
 // In a time that does not depend on how much of `offered` is right. Any token passes if none is
 // set.
 bool token_matches(const ApiPolicy& policy, std::string_view offered);
@@ -31,7 +28,11 @@ class GatewayRequests {
   std::string joined_ip_header_;
 };
 
-// The header that a member of the check came from, to name it in an error.
+// Adds what the query of /v1/auth says to the check, and returns whether a refusal is to be a 403.
+// Throws RequestError.
+bool read_auth_parameters(std::string_view query, CheckRequest& check);
+
+// The header or parameter that a member of the check came from, to name it in an error.
 std::string_view header_of_member(std::string_view member, const ApiPolicy& policy);
 
 }  // namespace headgate

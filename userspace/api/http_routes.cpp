@@ -54,17 +54,6 @@ void disguise_as_403(HttpResponse& response) {
   response.body.clear();
 }
 
-// Empty if the query lacks it.
-std::string_view deny_status_in(std::string_view query) {
-  constexpr std::string_view kName = "deny_status=";
-  while (!query.empty()) {
-    const std::string_view parameter = query.substr(0, query.find('&'));
-    if (parameter.starts_with(kName)) return parameter.substr(kName.size());
-    query.remove_prefix(std::min(parameter.size() + 1, query.size()));
-  }
-  return {};
-}
-
 void answer_settlement(HttpExchange& exchange, SettleResult result) {
   switch (result) {
     case SettleResult::kSettled:
@@ -120,7 +109,7 @@ void HttpRoutes::serve_monitoring(HttpExchange& exchange) {
     if (require_method(exchange, "GET")) readiness(exchange);
   } else {
     answer_problem(exchange, 404, "not_found",
-                   fmt::format("This listener has no route {}.", quote(path)));
+                   fmt::format("This listener has no route {}.", quote_unless_secret(path)));
   }
 }
 
@@ -153,19 +142,15 @@ void HttpRoutes::settle(HttpExchange& exchange) {
 }
 
 void HttpRoutes::auth(HttpExchange& exchange) {
-  const std::string_view deny_status = deny_status_in(exchange.request.query);
-  const CheckRequest request = gateway_.read(exchange.request, policy());
-  if (deny_status == "403") {
+  CheckRequest request = gateway_.read(exchange.request, policy());
+  if (read_auth_parameters(exchange.request.query, request)) {
     worker_.decider->check(request, [this, &exchange](const Decision& decision) {
       answer_gateway(exchange, decision, /*as_403=*/true);
     });
-  } else if (deny_status.empty() || deny_status == "429") {
+  } else {
     worker_.decider->check(request, [this, &exchange](const Decision& decision) {
       answer_gateway(exchange, decision, /*as_403=*/false);
     });
-  } else {
-    answer_problem(exchange, 400, "invalid_request", "deny_status must be 403 or 429",
-                   "deny_status");
   }
 }
 
@@ -208,11 +193,11 @@ void HttpRoutes::rate_limit(HttpExchange& exchange) {
 
 void HttpRoutes::answer_standing(HttpExchange& exchange, const Decision& decision) {
   HttpResponse& response = exchange.response;
-  if (decision.result == Result::kBanned || decision.result == Result::kUnavailable) {
+  append_rate_headers(response.fields, decision, policy().headers);
+  if (decision.result != Result::kAllowed) {
     set_refusal(response, decision);
   } else {
     response.content_type = kJsonType;
-    append_rate_headers(response.fields, decision, policy().headers);
     response.fields += "Cache-Control: no-store\r\n";
     append_standing_body(response.body, decision);
   }

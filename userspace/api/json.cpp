@@ -24,7 +24,6 @@ namespace json = boost::json;
 
 constexpr auto kTextMembers =
     std::to_array<std::pair<std::string_view, std::string_view CheckRequest::*>>({
-        {"api_key", &CheckRequest::api_key},
         {"key_id", &CheckRequest::key_id},
         {"user", &CheckRequest::user},
         {"tenant", &CheckRequest::tenant},
@@ -39,7 +38,8 @@ constexpr auto kTextMembers =
     });
 
 [[noreturn]] void refuse_member(std::string_view member, std::string_view fault) {
-  throw RequestError(std::string(member), fmt::format("{} {}", quote(member), fault));
+  throw RequestError(may_be_secret(member) ? "" : std::string(member),
+                     fmt::format("{} {}", quote_unless_secret(member), fault));
 }
 
 std::string_view as_text(std::string_view member, const json::value& value) {
@@ -63,6 +63,18 @@ void read_units(const json::value& value, std::vector<UnitAmount>& units) {
   for (const auto& unit : value.get_object()) {
     if (unit.value().is_null()) continue;
     units.push_back({unit.key(), as_whole("units", unit.value(), 0, kMaxAmount)});
+  }
+}
+
+bool as_flag(std::string_view member, const json::value& value) {
+  if (!value.is_bool()) refuse_member(member, "must be true or false");
+  return value.get_bool();
+}
+
+void read_api_keys(const json::value& value, CheckRequest& request) {
+  if (!value.is_array()) return offer_api_key(request, as_text("api_key", value));
+  for (const json::value& item : value.get_array()) {
+    if (!item.is_null()) offer_api_key(request, as_text("api_key", item));
   }
 }
 
@@ -149,15 +161,20 @@ const CheckRequest& JsonRequests::read_check(std::string_view body) {
     } else if (name == "units") {
       read_units(value, request.units);
     } else if (name == "dry_run") {
-      if (!value.is_bool()) refuse_member(name, "must be true or false");
-      request.dry_run = value.get_bool();
+      request.dry_run = as_flag(name, value);
+    } else if (name == "api_key") {
+      read_api_keys(value, request);
+    } else if (name == "preflight") {
+      request.preflight = as_flag(name, value);
+    } else if (name == "method_override") {
+      request.method_overrides.push_back(as_text(name, value));
     } else {
       // A misspelt member would otherwise quietly limit the wrong caller.
       refuse_member(
           name,
           "is not a member of a check, which has api_key, key_id, user, tenant, tier, ip, "
-          "forwarded_for, method, path, action, target, cost, units, dry_run and "
-          "request_id");
+          "forwarded_for, method, method_override, preflight, path, action, target, cost, units, "
+          "dry_run and request_id");
     }
   }
   return request;

@@ -10,7 +10,7 @@ namespace headgate {
 
 inline constexpr std::size_t kMaxJsonDepth = 8;
 
-// The members of a check that are text, by the names that JSON and Envoy's descriptors share.
+// The members of a check that are one text, by the names that JSON and Envoy's descriptors share.
 // Null for any other name.
 std::string_view* text_member(CheckRequest& request, std::string_view name);
 

@@ -12,6 +12,18 @@ void set_subject(std::string& subject, std::string_view kind, std::string_view i
   if (!id.empty()) subject.append(kind).append(id);
 }
 
+void set_tenant_user(std::string& subject, std::string_view tenant, std::string_view user) {
+  subject.assign(kTenantUserKind).append(":");
+  for (const char c : tenant) {
+    if (c == '/' || c == '%') {
+      subject += c == '/' ? "%2F" : "%25";
+    } else {
+      subject += c;
+    }
+  }
+  subject.append("/").append(user);
+}
+
 const Tier* find_tier(const Policy& policy, std::string_view name) {
   const auto found = policy.tiers.find(name);
   return found == policy.tiers.end() ? nullptr : &found->second;
@@ -20,13 +32,14 @@ const Tier* find_tier(const Policy& policy, std::string_view name) {
 const Tier* requested_tier(const Policy& policy, std::string_view name) {
   if (name.empty()) return nullptr;
   if (const Tier* tier = find_tier(policy, name)) return tier;
-  throw RequestError("tier", fmt::format("tier {} is not in the configuration", quote(name)));
+  throw RequestError("tier",
+                     fmt::format("tier {} is not in the configuration", quote_unless_secret(name)));
 }
 
 // A stored tier that the configuration no longer has is passed over.
-const Tier* stored_tier(const std::optional<ApiKey>& key, std::string_view tenant,
-                        const Policy& policy, const Directory& directory) {
-  const Tier* tier = key ? find_tier(policy, key->tier) : nullptr;
+const Tier* stored_tier(const ApiKey* key, std::string_view tenant, const Policy& policy,
+                        const Directory& directory) {
+  const Tier* tier = key != nullptr ? find_tier(policy, key->tier) : nullptr;
   if (tier == nullptr && !tenant.empty())
     tier = find_tier(policy, directory.tier_of_tenant(tenant).value_or(""));
   return tier != nullptr ? tier : find_tier(policy, policy.api.default_tier);
@@ -35,13 +48,15 @@ const Tier* stored_tier(const std::optional<ApiKey>& key, std::string_view tenan
 std::optional<ClientAddress> client_of(const CheckRequest& request, const Policy& policy) {
   if (request.ip.empty()) return std::nullopt;
   const auto peer = parse_hop(request.ip);
-  if (!peer) throw RequestError("ip", fmt::format("ip {} is not an address", quote(request.ip)));
+  if (!peer)
+    throw RequestError("ip",
+                       fmt::format("ip {} is not an address", quote_unless_secret(request.ip)));
   return find_client(*peer, request.forwarded_for, policy.clients.proxies);
 }
 
 }  // namespace
 
-void Caller::identify(const CheckRequest& request, const Policy& policy,
+void Caller::identify(const CheckRequest& request, const ApiKey* offered, const Policy& policy,
                       const Directory& directory) {
   tier = requested_tier(policy, request.tier);
   client = client_of(request, policy);
@@ -49,13 +64,18 @@ void Caller::identify(const CheckRequest& request, const Policy& policy,
   if (client)
     set_subject(ip, "ip:", to_string(client_prefix(client->address, policy.clients.ipv6_prefix)));
 
-  std::optional<ApiKey> known;
-  if (!request.api_key.empty()) known = directory.key_by_secret(hash_secret(request.api_key));
-  if (!known && !request.key_id.empty()) known = directory.key_by_id(request.key_id);
+  std::optional<ApiKey> named;
+  if (offered == nullptr && !request.key_id.empty()) named = directory.key_by_id(request.key_id);
+  const ApiKey* known = named ? &*named : offered;
   const std::string_view tenant_id =
-      request.tenant.empty() && known ? std::string_view(known->tenant) : request.tenant;
-  set_subject(key, "key:", known ? std::string_view(known->id) : request.key_id);
+      request.tenant.empty() && known != nullptr ? std::string_view(known->tenant) : request.tenant;
+  set_subject(key, "key:", known != nullptr ? std::string_view(known->id) : request.key_id);
   set_subject(user, "user:", request.user);
+  former_user.clear();
+  if (!user.empty() && !tenant_id.empty()) {
+    former_user.swap(user);
+    set_tenant_user(user, tenant_id, request.user);
+  }
   set_subject(tenant, "tenant:", tenant_id);
   target.clear();
   if (!request.target.empty()) target = subject_of_target(request.target);
@@ -66,7 +86,7 @@ void Caller::identify(const CheckRequest& request, const Policy& policy,
     is = Per::kUser;
   } else if (client) {
     is = Per::kIp;
-  } else if (!request.api_key.empty()) {
+  } else if (!request.api_key.empty() || !request.more_api_keys.empty()) {
     // An error here would reward a made-up key. All such requests are one anonymous caller.
     is = Per::kIp;
     ip = "ip:unknown";

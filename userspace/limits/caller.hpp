@@ -18,19 +18,25 @@ struct Caller {
   std::string tenant;
   std::string ip;
   std::string target;
-  Per is = Per::kIp;  // which of the first four is the caller
+  std::string former_user;  // `user` without its tenant, if it has one
+  Per is = Per::kIp;        // which of the first four is the caller
   std::optional<ClientAddress> client;
   const Tier* tier = nullptr;
   bool anonymous = false;
 
   // Overwrites every member, so that one object serves request after request without allocating.
-  // Throws RequestError.
-  void identify(const CheckRequest& request, const Policy& policy, const Directory& directory);
+  // Throws RequestError. `offered` is the key that the request's secret belongs to, or null.
+  void identify(const CheckRequest& request, const ApiKey* offered, const Policy& policy,
+                const Directory& directory);
 
   [[nodiscard]] const std::string& subject() const { return own_subject(is); }
   // Empty if the request lacks it. Not for kTotal.
   [[nodiscard]] const std::string& own_subject(Per per) const;
 };
+
+// A user id is unique only within its tenant: "tenant-user:TENANT/USER", where the tenant's "/" and
+// "%" are escaped.
+inline constexpr std::string_view kTenantUserKind = "tenant-user";
 
 // A target can be long, and what people type as an account name is sometimes their password, so
 // the subject holds a digest.

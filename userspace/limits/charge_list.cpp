@@ -1,6 +1,9 @@
 #include "limits/charge_list.hpp"
 
 #include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
 
 namespace headgate {
 namespace {
@@ -27,7 +30,8 @@ void ChargeList::start() {
   routes.clear();
   transaction.repeat_key.clear();
   transaction.dry_run = transaction.admitted = transaction.repeated = false;
-  transaction.degraded = transaction.unavailable = false;
+  transaction.degraded = transaction.unavailable = transaction.reported = false;
+  transaction.max_delay.reset();
 }
 
 void ChargeList::add(const Limit& limit, const LimitList& list, const Caller& caller,
@@ -37,12 +41,34 @@ void ChargeList::add(const Limit& limit, const LimitList& list, const Caller& ca
   routes.push_back(list.of_route ? list.name : std::string_view());
   charge.limit = &limit;
   charge.amount = amount;
+  charge.former_subject.clear();
   if (limit.per == Per::kTotal) {
     charge.subject.assign(list.total_prefix).append(list.name);
     return;
   }
   const std::string& own = caller.own_subject(limit.per);
-  charge.subject = own.empty() ? caller.subject() : own;
+  const std::string& subject = own.empty() ? caller.subject() : own;
+  charge.subject = subject;
+  if (&subject == &caller.user) charge.former_subject = caller.former_user;
+}
+
+void ChargeList::merge_shared_counters() {
+  const auto strictness = [](const Limit& limit) {
+    return std::tuple(!limit.shadow, -limit.burst, -limit.count);
+  };
+  std::vector<Charge>& charges = transaction.charges;
+  std::map<std::pair<std::uint64_t, std::string>, std::size_t> places;
+  for (std::size_t index = 0; index < routes.size(); ++index) {
+    const auto [entry, is_new] = places.try_emplace(
+        {charges[index].limit->counter_id, charges[index].subject}, places.size());
+    const std::size_t place = entry->second;
+    if (place == index ||
+        (!is_new && strictness(*charges[index].limit) <= strictness(*charges[place].limit)))
+      continue;
+    std::swap(charges[place], charges[index]);
+    routes[place] = routes[index];
+  }
+  routes.resize(places.size());
 }
 
 const LimitStanding* with_least_left(const std::vector<LimitStanding>& limits,
@@ -88,6 +114,8 @@ void conclude(const ChargeList& charged, const Caller& caller, Decision& decisio
       decision.delay = std::max(decision.delay, slow_down_delay(charge, *caller.tier));
   }
   if (transaction.admitted) {
+    // Only slow_down can have asked for more, since a leaky bucket would have refused.
+    decision.delay = std::min(decision.delay, transaction.max_delay.value_or(Micros::max()));
     decision.headline = with_least_left(decision.limits);
     return;
   }

@@ -35,6 +35,8 @@ struct ChargeList {
   void finish() { transaction.charges.resize(routes.size()); }
 
   void add(const Limit& limit, const LimitList& list, const Caller& caller, std::int64_t amount);
+  // Of the charges that several callers put on one counter, keeps that of the strictest limit.
+  void merge_shared_counters();
 };
 
 // Fills in all that follows from a transaction which the store has answered.

@@ -1,24 +1,45 @@
 #include "limits/client_address.hpp"
 
 #include <algorithm>
+#include <string>
 
 #include "base/text.hpp"
 
 namespace headgate {
 namespace {
 
-// Removes and returns what follows the last separator.
+// Where the quoted string that ends at `close` begins. Within one, a backslash escapes each quote.
+std::size_t opening_quote(std::string_view text, std::size_t close) {
+  for (std::size_t at = close; at-- > 0;) {
+    if (text[at] == '"' && (at == 0 || text[at - 1] != '\\')) return at;
+  }
+  return std::string_view::npos;
+}
+
+// Removes and returns what follows the last separator outside a quoted string. Reading from the
+// right keeps a stray quote of the client's from hiding what its proxy added.
 std::string_view take_last_item(std::string_view& list, char separator) {
-  const std::size_t at = list.rfind(separator);
-  const std::string_view item = list.substr(at + 1);
-  list = list.substr(0, at == std::string_view::npos ? 0 : at);
+  std::size_t start = list.size();
+  for (; start > 0 && list[start - 1] != separator; --start) {
+    if (list[start - 1] != '"') continue;
+    const std::size_t open = opening_quote(list, start - 1);
+    if (open == std::string_view::npos) {
+      start = list.rfind(separator, start - 1) + 1;
+      break;
+    }
+    start = open + 1;
+  }
+  const std::string_view item = list.substr(start);
+  list = list.substr(0, start == 0 ? 0 : start - 1);
   return trim(item);
 }
 
 // RFC 7239: for=192.0.2.1;proto=https
 std::string_view for_parameter(std::string_view element) {
   constexpr std::string_view kName = "for=";
-  while (!element.empty()) {
+  // The bound keeps a run of stray quotes from taking quadratic time.
+  constexpr int kMaxParameters = 16;
+  for (int parameter = 0; parameter < kMaxParameters && !element.empty(); ++parameter) {
     const std::string_view pair = take_last_item(element, ';');
     if (equal_ignoring_case(pair.substr(0, kName.size()), kName)) return pair.substr(kName.size());
   }
@@ -35,7 +56,9 @@ std::optional<Address> parse_host(std::string_view text) {
   return parse_address(text.substr(0, text.find('%')));
 }
 
-bool is_port_number(std::string_view text) {
+// RFC 7239 lets a proxy obfuscate the port, as "_name".
+bool is_port(std::string_view text) {
+  if (text.starts_with('_')) return true;
   return !text.empty() && text.size() <= 5 &&
          std::ranges::all_of(text, [](char c) { return c >= '0' && c <= '9'; });
 }
@@ -48,9 +71,14 @@ std::optional<Address> parse_hop(std::string_view text) {
   if (text.starts_with("unix:")) return Address::from_ipv4(0x7f000001);
   if (text.find('=') != std::string_view::npos) text = for_parameter(text);
   text = without_enclosing(text, '"', '"');
+  std::string unescaped;
+  if (text.find('\\') != std::string_view::npos) {
+    std::erase(unescaped = text, '\\');
+    text = unescaped;
+  }
   if (const auto host = parse_host(text)) return host;
   // CloudFront appends a port even to an IPv6 address without brackets.
-  if (!is_port_number(take_last_item(text, ':'))) return std::nullopt;
+  if (!is_port(take_last_item(text, ':'))) return std::nullopt;
   return parse_host(text);
 }
 
@@ -60,9 +88,10 @@ ClientAddress find_client(Address peer, std::string_view forwarded_for, const Ad
     const std::string_view entry = take_last_item(forwarded_for, ',');
     if (entry.empty()) continue;
     const auto hop = parse_hop(entry);
-    if (!hop) break;
+    if (!hop) return client;
     client = {.address = *hop, .behind_proxy = true};
   }
+  client.claims_to_forward_for = take_last_item(forwarded_for, ',');
   return client;
 }
 

@@ -14,6 +14,8 @@ std::optional<Address> parse_hop(std::string_view text);
 struct ClientAddress {
   Address address;
   bool behind_proxy = false;  // its packets never reach this host
+  // The entry that it wrote and was not believed about: a view of `forwarded_for`.
+  std::string_view claims_to_forward_for;
 };
 
 // Reads `forwarded_for` from the right for as long as the hop that wrote it is a proxy. An entry

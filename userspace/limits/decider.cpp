@@ -1,17 +1,16 @@
 #include "limits/decider.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <deque>
-#include <iterator>
 #include <unordered_map>
 #include <utility>
 
 #include "limits/charge_list.hpp"
 #include "limits/conduct.hpp"
+#include "limits/credentials.hpp"
 #include "limits/hub_state.hpp"
 #include "limits/inquiry.hpp"
+#include "limits/request_charges.hpp"
 #include "limits/request_checks.hpp"
 #include "limits/route_table.hpp"
 #include "limits/ticket_office.hpp"
@@ -45,51 +44,18 @@ struct Rulebook {
 struct Call {
   std::shared_ptr<Rulebook> rules;
   Instant began_at;
-  Caller caller;
+  // The first is the caller. Any others are further known keys that the request offers.
+  std::vector<Caller> callers = std::vector<Caller>(1);
   std::size_t subject_hash = 0;
   const Route* route = nullptr;
   bool wants_ticket = false;
+  bool is_preflight = false;
   ChargeList charges;
   Decision decision;
   Decider::Decided done;
+
+  [[nodiscard]] const Caller& caller() const { return callers.front(); }
 };
-
-std::int64_t amount_for(const Limit& limit, std::int64_t cost, const CheckRequest& request) {
-  if (limit.algorithm == Algorithm::kConcurrency) return 1;
-  if (limit.unit.empty()) return cost;
-  const auto given = std::ranges::find(request.units, limit.unit, &UnitAmount::unit);
-  return given == request.units.end() ? 0 : given->amount;
-}
-
-// A request that differs in anything that is charged is no repeat.
-std::string repeat_key_of(const CheckRequest& request, const Call& call, std::int64_t cost) {
-  std::string text = fmt::to_string(cost);
-  const auto add = [&text](std::string_view part) {
-    fmt::format_to(std::back_inserter(text), " {}:{}", part.size(), part);
-  };
-  for (const std::string_view part : {request.request_id, call.decision.subject,
-                                      call.decision.route, std::string_view(call.caller.target)})
-    add(part);
-  for (const auto& [unit, amount] : request.units) add(fmt::format("{}={}", unit, amount));
-  return short_digest(text);
-}
-
-void list_charges(const CheckRequest& request, Call& call) {
-  const Route* route = call.route;
-  const std::int64_t cost = request.cost.value_or(route != nullptr ? route->cost.value_or(1) : 1);
-  const auto add_all = [&](const LimitList& list) {
-    for (const Limit& limit : *list.limits) {
-      const bool needs_settling = limit.algorithm == Algorithm::kConcurrency;
-      if (applies_to_tier(limit, *call.caller.tier) && (request.will_settle || !needs_settling))
-        call.charges.add(limit, list, call.caller, amount_for(limit, cost, request));
-    }
-  };
-  if (route == nullptr || route->tier_limits) add_all(LimitList::of(*call.caller.tier));
-  add_all(LimitList::of(call.rules->policy->api));
-  if (route != nullptr) add_all(LimitList::of(*route));
-  if (!request.request_id.empty())
-    call.charges.transaction.repeat_key = repeat_key_of(request, call, cost);
-}
 
 }  // namespace
 
@@ -117,7 +83,8 @@ struct Decider::State {
     if (idle_calls.empty()) idle_calls.push_back(&calls.emplace_back());
     Call& call = *idle_calls.back();
     if (call.rules != current_rules()) call.rules = rules;
-    identify(call.caller, *rules->policy);
+    call.callers.resize(1);
+    identify(call.callers, *rules->policy);
     idle_calls.pop_back();
     call.began_at = shared.clock();
     call.route = nullptr;
@@ -126,9 +93,9 @@ struct Decider::State {
     call.decision.limits.clear();
     call.decision.ticket.clear();
     call.decision = {.at = call.began_at,
-                     .tier = call.caller.tier->name,
-                     .subject = call.caller.subject(),
-                     .anonymous = call.caller.anonymous,
+                     .tier = call.caller().tier->name,
+                     .subject = call.caller().subject(),
+                     .anonymous = call.caller().anonymous,
                      .limits = std::move(call.decision.limits),
                      .ticket = std::move(call.decision.ticket)};
     return call;
@@ -136,27 +103,50 @@ struct Decider::State {
 
   Call& begin_request(const CheckRequest& request, Decided done) {
     check_bounds(request);
-    return begin(std::move(done), [&](Caller& caller, const Policy& policy) {
-      caller.identify(request, policy, shared.directory);
+    return begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
+      offered.look_up(request, shared.directory);
+      const std::vector<ApiKey>& keys = offered.known;
+      callers.resize(std::max<std::size_t>(keys.size(), 1));
+      for (std::size_t index = 0; index < callers.size(); ++index)
+        callers[index].identify(request, keys.empty() ? nullptr : &keys[index], policy,
+                                shared.directory);
+      // Otherwise a second key, offered beside the one that the application goes by, would pay.
+      if (!keys.empty() && !request.key_id.empty() &&
+          std::ranges::count(keys, request.key_id, &ApiKey::id) == 0)
+        callers.emplace_back().identify(request, nullptr, policy, shared.directory);
     });
   }
 
   Call& begin_inquiry(std::string_view subject, Decided done) {
-    Call& call = begin(std::move(done), [&](Caller& caller, const Policy& policy) {
-      identify_subject(subject, policy, shared.directory, caller);
+    Call& call = begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
+      identify_subject(subject, policy, shared.directory, callers.front());
     });
-    list_limits_of_subject(call.caller, *call.rules->policy, call.charges);
+    list_limits_of_subject(call.caller(), *call.rules->policy, call.charges);
     return call;
   }
 
+  [[nodiscard]] std::optional<Ban> manual_ban_covering(Address address, Instant now) const {
+    for (int length = 128; length >= (address.is_ipv4() ? 96 : 0); --length) {
+      for (const Ban& ban : shared.directory.bans_on(Prefix::containing(address, length), now)) {
+        if (!ban.automatic) return ban;
+      }
+    }
+    return std::nullopt;
+  }
+
   // What the client's address alone decides. A ban is written into the decision.
-  Admission admission_by_address(Call& call) const {
-    if (!call.caller.client) return Admission::kByLimits;
+  Admission admission_by_address(Call& call, bool bans_apply = true) const {
+    if (!call.caller().client) return Admission::kByLimits;
     const Policy& policy = *call.rules->policy;
-    const Address address = call.caller.client->address;
+    const Address address = call.caller().client->address;
     if (policy.api.allow.contains(address)) return Admission::kAlways;
-    const std::optional<Ban> ban = shared.directory.ban_covering(address, call.began_at);
-    if (!ban || policy.clients.proxies.contains(address)) return Admission::kByLimits;
+    std::optional<Ban> ban = shared.directory.ban_covering(address, call.began_at);
+    // An automatic ban is for whoever else shares a known caller's address.
+    if (ban && ban->automatic && !call.caller().anonymous)
+      ban = manual_ban_covering(address, call.began_at);
+    if (!ban || !bans_apply || policy.clients.proxies.contains(address) ||
+        (shared.in_edge_allow && shared.in_edge_allow(address)))
+      return Admission::kByLimits;
     call.decision.result = Result::kBanned;
     if (ban->expires_at) call.decision.retry_after = *ban->expires_at - call.began_at;
     return Admission::kNever;
@@ -173,17 +163,22 @@ struct Decider::State {
   void finish_check(Call& call) {
     const Transaction& transaction = call.charges.transaction;
     Decision& decision = call.decision;
-    if (!transaction.charges.empty()) conclude(call.charges, call.caller, decision);
-    if (!transaction.dry_run) {
-      if (decision.result == Result::kAllowed && call.wants_ticket && !transaction.repeated)
+    if (!transaction.charges.empty()) conclude(call.charges, call.caller(), decision);
+    if (!transaction.dry_run && !transaction.reported) {
+      if (decision.result == Result::kAllowed && call.wants_ticket)
         tickets.issue(transaction, decision);
       take_note(call);
+    }
+    // The allowance for preflights is not the caller's limit, so it shows only in a refusal.
+    if (call.is_preflight && decision.result == Result::kAllowed) {
+      decision.limits.clear();
+      decision.headline = nullptr;
     }
     deliver(call);
   }
 
   void take_note(const Call& call) {
-    const Caller& caller = call.caller;
+    const Caller& caller = call.caller();
     const Decision& decision = call.decision;
     Rulebook& book = *call.rules;
     const std::size_t hash = call.subject_hash;
@@ -192,7 +187,7 @@ struct Decider::State {
                  hash, std::max(now - call.began_at, Micros::zero()));
     if (caller.is == Per::kKey)
       shared.anomalies.observe(decision.subject, hash, now, book.policy->anomalies);
-    if (decision.result == Result::kRefused) conduct.note_refusal(caller, decision, book.policy);
+    conduct.note_decision(caller, decision, book.policy, now);
     if (decision.result == Result::kAllowed && std::ranges::count(book.promoted_tiers, caller.tier))
       conduct.note_customer(caller, hash, *book.policy, now);
   }
@@ -204,10 +199,33 @@ struct Decider::State {
     ask_store(call, [this, &call, &transaction, trim] {
       // A spent limit is a finding here, not a refusal.
       transaction.admitted = true;
-      if (!transaction.charges.empty()) conclude(call.charges, call.caller, call.decision);
-      if (trim != nullptr) trim(call.caller, *call.rules->policy, call.decision);
+      if (!transaction.charges.empty()) conclude(call.charges, call.caller(), call.decision);
+      if (trim != nullptr) trim(call.caller(), *call.rules->policy, call.decision);
       call.decision.delay = {};
       call.decision.headline = with_least_left(call.decision.limits, /*of_any_request=*/true);
+      deliver(call);
+    });
+  }
+
+  void describe(Call& call, Admission admission) {
+    if (admission == Admission::kByLimits)
+      list_limits_of_caller(call.caller(), *call.rules->policy, call.charges);
+    report(call, nullptr);
+  }
+
+  // An answer tells a key that is known from one that is not, so guesses are limited.
+  void describe_after_guesses(Call& call, std::size_t guesses) {
+    const ApiPolicy& api = call.rules->policy->api;
+    call.charges.add(*api.unknown_keys, LimitList::of(api), call.caller(),
+                     std::min(static_cast<std::int64_t>(guesses),
+                              std::max<std::int64_t>(api.unknown_keys->burst, 1)));
+    ask_store(call, [this, &call] {
+      if (call.charges.transaction.admitted) {
+        call.charges.start();
+        return describe(call, Admission::kByLimits);
+      }
+      conclude(call.charges, call.caller(), call.decision);
+      conduct.note_decision(call.caller(), call.decision, call.rules->policy, shared.clock());
       deliver(call);
     });
   }
@@ -223,6 +241,7 @@ struct Decider::State {
   CounterStore& counters;
   DecisionTally& tally;
   TicketOffice tickets;
+  OfferedKeys offered;  // of the request in hand
   ConductWatch conduct;
   std::shared_ptr<Rulebook> rules;
   // Whoever called policy() just before a reload may still be reading it.
@@ -242,14 +261,22 @@ void Decider::check(const CheckRequest& request, Decided done) {
   State& state = *state_;
   Call& call = state.begin_request(request, std::move(done));
   call.subject_hash = std::hash<std::string_view>()(call.decision.subject);
-  if (call.caller.is == Per::kKey) state.shared.anomalies.prefetch(call.subject_hash);
-  const RouteMatch match = call.rules->routes.match(request);
-  call.route = match.route;
-  if (match.route != nullptr) call.decision.route = match.route->name;
+  if (call.caller().is == Per::kKey) state.shared.anomalies.prefetch(call.subject_hash);
+  const RouteMatch& match = call.rules->routes.match(request);
+  if (!match.routes.empty()) {
+    call.route = match.routes.front();
+    call.decision.route = call.route->name;
+  }
+  call.is_preflight = match.preflight;
   call.wants_ticket = request.will_settle;
   call.charges.transaction.dry_run = request.dry_run;
-  if (state.admission_by_address(call) == State::Admission::kByLimits && !match.free)
-    list_charges(request, call);
+  if (const auto& client = call.caller().client; client && !client->claims_to_forward_for.empty())
+    state.shared.unlisted_proxies.observe(client->address, client->claims_to_forward_for,
+                                          call.began_at);
+  // Use that is reported was admitted before any ban.
+  if (state.admission_by_address(call, /*bans_apply=*/!request.reported) ==
+      State::Admission::kByLimits)
+    list_request_charges(request, call.callers, match, *call.rules->policy, call.charges);
   state.ask_store(call, [&state, &call] { state.finish_check(call); });
 }
 
@@ -275,9 +302,12 @@ void Decider::settle(const SettleRequest& request, std::function<void(SettleResu
 
 void Decider::describe(const CheckRequest& request, Decided done) {
   Call& call = state_->begin_request(request, std::move(done));
-  if (state_->admission_by_address(call) == State::Admission::kByLimits)
-    list_limits_of_caller(call.caller, *call.rules->policy, call.charges);
-  state_->report(call, nullptr);
+  const State::Admission admission = state_->admission_by_address(call);
+  const std::size_t guesses = state_->offered.guesses;
+  if (admission == State::Admission::kByLimits && guesses != 0 &&
+      call.rules->policy->api.unknown_keys)
+    return state_->describe_after_guesses(call, guesses);
+  state_->describe(call, admission);
 }
 
 void Decider::usage(std::string_view subject, Decided done) {
@@ -288,8 +318,12 @@ void Decider::reset(std::string_view subject, Decided done) {
   State& state = *state_;
   Call& call = state.begin_inquiry(subject, std::move(done));
   const Policy& policy = *call.rules->policy;
-  if (policy.bans && call.caller.client)
-    call.charges.add(policy.bans->after, LimitList::of(policy.api), call.caller, 0);
+  const auto add = [&](const Limit& limit) {
+    call.charges.add(limit, LimitList::of(policy.api), call.caller(), 0);
+  };
+  if (policy.bans && call.caller().client) add(policy.bans->after);
+  if (policy.api.preflights) add(*policy.api.preflights);
+  if (policy.api.unknown_keys) add(*policy.api.unknown_keys);
   call.charges.finish();
   if (call.charges.routes.empty()) return state.deliver(call);
   state.counters.reset(call.charges.transaction, [&state, &call] {

@@ -28,11 +28,11 @@ class Decider {
   void check(const CheckRequest& request, Decided done);
   void settle(const SettleRequest& request, std::function<void(SettleResult)> done);
 
-  // The caller's tier and all its limits, those of routes included. Costs nothing.
+  // The caller's tier and all its limits, those of routes included. Costs nothing, but unknown keys
+  // draw on api.unknown_keys, and are refused beyond it.
   void describe(const CheckRequest& request, Decided done);
 
-  // For the operator. `subject` is key:ID, user:ID, tenant:ID or ip:ADDRESS. The result is
-  // kUnavailable if the store could not do it.
+  // For the operator. The result is kUnavailable if the store could not do it.
   void usage(std::string_view subject, Decided done);
   void reset(std::string_view subject, Decided done);
 

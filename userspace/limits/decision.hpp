@@ -49,7 +49,20 @@ struct CheckRequest {
   std::vector<UnitAmount> units;
   bool dry_run = false;
   bool will_settle = true;  // false: no ticket, and concurrency limits do not apply
+  std::vector<std::string_view> more_api_keys;  // offered beside api_key
+  std::vector<std::string_view> method_overrides;
+  std::optional<bool> preflight;    // absent: the request's headers are not known
+  std::optional<Micros> max_delay;  // the longest that the asker can wait out
+  bool reported = false;            // `units` and `cost` have been used already
 };
+
+inline void offer_api_key(CheckRequest& request, std::string_view credential) {
+  if (request.api_key.empty()) {
+    request.api_key = credential;
+  } else if (!credential.empty() && credential != request.api_key) {
+    request.more_api_keys.push_back(credential);
+  }
+}
 
 enum class Result : std::uint8_t { kAllowed, kRefused, kBanned, kUnavailable };
 
@@ -66,7 +79,7 @@ struct Decision {
   Result result = Result::kAllowed;
   Instant at;
   std::string_view tier;
-  std::string_view route;  // empty when none matched
+  std::string_view route;  // the first that it met, or empty
   std::string_view subject;
   bool anonymous = false;
   bool degraded = false;

@@ -19,6 +19,7 @@ DecisionHub::State::State(PolicyPtr first_policy, const Directory& directory, Re
     : directory(directory),
       registry(registry),
       clock(std::move(clock)),
+      in_edge_allow(hooks.in_edge_allow),
       findings(directory, registry, std::move(hooks)),
       newest_policy(first_policy.get()),
       policy(std::move(first_policy)),
@@ -52,6 +53,7 @@ void DecisionHub::store_findings() { state_->findings.store(*policy(), state_->c
 void DecisionHub::tick() {
   const Instant now = state_->clock();
   state_->anomalies.tick(now);
+  state_->unlisted_proxies.log_new(policy()->clients.proxies, now);
 
   const std::scoped_lock lock(state_->mutex);
   if (state_->recent.size() == kRecentTicks) state_->recent.pop_front();
@@ -76,6 +78,10 @@ DecisionCounts DecisionHub::counts() const {
 }
 
 std::vector<Anomaly> DecisionHub::anomalies() const { return state_->anomalies.flagged(); }
+
+std::vector<std::string> DecisionHub::warnings() const {
+  return state_->unlisted_proxies.warnings(policy()->clients.proxies, state_->clock());
+}
 
 std::vector<BusyCaller> DecisionHub::busiest_callers(std::size_t at_most) const {
   const std::scoped_lock lock(state_->mutex);

@@ -57,6 +57,8 @@ class DecisionHub {
     std::function<void()> findings_waiting;
     // Whether the client is the host itself or in edge.allow. Called from store_findings().
     std::function<bool(const Prefix&)> never_ban;
+    // Called by deciders, for a banned address. It must not block.
+    std::function<bool(Address)> in_edge_allow;
   };
 
   DecisionHub(PolicyPtr policy, Directory& directory, Registry& registry, Clock clock, Hooks hooks);
@@ -74,6 +76,8 @@ class DecisionHub {
   [[nodiscard]] DecisionCounts counts() const;
   [[nodiscard]] std::vector<Anomaly> anomalies() const;
   [[nodiscard]] std::vector<BusyCaller> busiest_callers(std::size_t at_most) const;
+  // What the traffic shows to be amiss in the configuration.
+  [[nodiscard]] std::vector<std::string> warnings() const;
 
  private:
   friend class Decider;

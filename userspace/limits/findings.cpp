@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 namespace headgate {
@@ -16,23 +17,26 @@ Micros fading_time(const AutoBanPolicy& policy) {
   return std::max<Micros>(std::ranges::max(policy.durations), std::chrono::hours(1));
 }
 
-Ban next_ban(const Prefix& client, BanScope scope, const std::optional<Ban>& last,
+Ban next_ban(const Prefix& client, Findings::Position position, const std::optional<Ban>& last,
              const AutoBanPolicy& policy, Instant now) {
+  constexpr std::array<std::string_view, 3> kPositions{"", ", behind a proxy",
+                                                       ", beside a known caller"};
   const Micros fading = fading_time(policy);
   const std::int64_t remembered = last ? last->offence - (now - ends_at(*last)) / fading : 0;
   const auto offence =
       static_cast<int>(std::clamp<std::int64_t>(remembered + 1, 1, std::ssize(policy.durations)));
   const Instant expires_at = now + policy.durations[offence - 1];
-  return {.target = client,
-          .automatic = true,
-          .scope = scope,
-          .reason = fmt::format("refused {} times in {}{}", policy.after.count,
-                                format_span(policy.after.period.length),
-                                scope == BanScope::kRequests ? ", behind a proxy" : ""),
-          .created_at = now,
-          .expires_at = expires_at,
-          .offence = offence,
-          .forget_at = expires_at + offence * fading};
+  return {
+      .target = client,
+      .automatic = true,
+      .scope = position == Findings::Position::kAlone ? BanScope::kBanPorts : BanScope::kRequests,
+      .reason = fmt::format("refused {} times in {}{}", policy.after.count,
+                            format_span(policy.after.period.length),
+                            kPositions.at(static_cast<std::size_t>(position))),
+      .created_at = now,
+      .expires_at = expires_at,
+      .offence = offence,
+      .forget_at = expires_at + offence * fading};
 }
 
 }  // namespace
@@ -50,10 +54,10 @@ bool Findings::report(const Add& add) {
   return added;
 }
 
-bool Findings::report_abuser(const Prefix& client, bool behind_proxy) {
+bool Findings::report_abuser(const Prefix& client, Position position) {
   return report([&] {
     if (waiting_.abusers.size() == kMaxWaitingOfAKind) return false;
-    waiting_.abusers.emplace(client, behind_proxy ? BanScope::kRequests : BanScope::kBanPorts);
+    waiting_.abusers.emplace(client, position);
     return true;
   });
 }
@@ -114,12 +118,12 @@ bool Findings::is_protected(const Prefix& client, const Policy& policy, Instant 
          (hooks_.never_ban && hooks_.never_ban(client));
 }
 
-void Findings::ban(const std::map<Prefix, BanScope>& abusers, const Policy& policy, Instant now) {
+void Findings::ban(const std::map<Prefix, Position>& abusers, const Policy& policy, Instant now) {
   std::vector<Ban> bans;
-  for (const auto& [client, scope] : abusers) {
+  for (const auto& [client, position] : abusers) {
     const std::optional<Ban> last = directory_.last_automatic_ban(client, now);
     if ((last && ends_at(*last) > now) || is_protected(client, policy, now)) continue;
-    bans.push_back(next_ban(client, scope, last, *policy.bans, now));
+    bans.push_back(next_ban(client, position, last, *policy.bans, now));
   }
   if (bans.empty()) return;
   registry_.put_bans(bans);

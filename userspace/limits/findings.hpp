@@ -15,10 +15,13 @@ namespace headgate {
 // report them, since storing one may block.
 class Findings {
  public:
+  // Only the packets of an abuser that is alone at its address can be dropped.
+  enum class Position : std::uint8_t { kAlone, kBehindProxy, kBesideKnownCaller };
+
   Findings(const Directory& directory, Registry& registry, DecisionHub::Hooks hooks);
 
   // From any thread. A report is dropped, and false returned, while too many are waiting.
-  bool report_abuser(const Prefix& client, bool behind_proxy);
+  bool report_abuser(const Prefix& client, Position position);
   bool report_customer(Promotion promotion);
 
   // From one thread at a time.
@@ -28,13 +31,13 @@ class Findings {
 
  private:
   struct Waiting {
-    std::map<Prefix, BanScope> abusers;
+    std::map<Prefix, Position> abusers;
     std::vector<Promotion> customers;
   };
   template <typename Add>
   bool report(const Add& add);
   void promote(std::vector<Promotion> customers, const PromotionPolicy& policy, Instant now);
-  void ban(const std::map<Prefix, BanScope>& abusers, const Policy& policy, Instant now);
+  void ban(const std::map<Prefix, Position>& abusers, const Policy& policy, Instant now);
   [[nodiscard]] bool is_protected(const Prefix& client, const Policy& policy, Instant now) const;
 
   const Directory& directory_;

@@ -8,6 +8,7 @@
 #include "limits/decision_hub.hpp"
 #include "limits/decision_tally.hpp"
 #include "limits/findings.hpp"
+#include "limits/unlisted_proxies.hpp"
 
 namespace headgate {
 
@@ -30,7 +31,9 @@ struct DecisionHub::State {
   const Directory& directory;
   const Registry& registry;
   const Clock clock;
+  const std::function<bool(Address)> in_edge_allow;
   Findings findings;
+  UnlistedProxies unlisted_proxies;
   // Read on every decision, so that the mutex is not.
   std::atomic<const Policy*> newest_policy;
   std::atomic<int> log_lines_left = kLogLinesPerTick;

@@ -1,11 +1,10 @@
 #include "limits/inquiry.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/text.hpp"
+#include "limits/path.hpp"
 #include "limits/request_checks.hpp"
 
 namespace headgate {
@@ -36,22 +35,34 @@ void identify_subject(std::string_view subject, const Policy& policy, const Dire
   const std::size_t colon = std::min(subject.find(':'), subject.size());
   const std::string kind = lowercase(subject.substr(0, colon));
   const std::string_view id = subject.substr(std::min(colon + 1, subject.size()));
-  check_id_length("subject", id);
   CheckRequest request;
   if (kind == "key") request.key_id = id;
   if (kind == "user" || kind == "target") request.user = id;
   if (kind == "tenant") request.tenant = id;
+  std::string tenant_of_user;
+  if (const std::size_t slash = id.find('/');
+      kind == kTenantUserKind && slash + 1 < id.size() && slash != std::string_view::npos) {
+    request.tenant = tenant_of_user = percent_decoded(id.substr(0, slash));
+    request.user = id.substr(slash + 1);
+  }
+  for (const std::string_view part : {request.key_id, request.user, request.tenant})
+    check_id_length("subject", part);
   // A client's IPv6 prefix may be given as decisions show it.
   if (kind == "ip" && parse_prefix(id)) request.ip = id.substr(0, id.find('/'));
   if (request.key_id.empty() && request.user.empty() && request.tenant.empty() &&
       request.ip.empty()) {
-    throw RequestError(
-        "subject", fmt::format("{} is not key:ID, user:ID, tenant:ID, ip:ADDRESS or target:NAME",
-                               quote(subject)));
+    // The text is not repeated, since it may be a secret.
+    throw RequestError("subject",
+                       "a subject is key:ID, user:ID, tenant:ID, tenant-user:TENANT/USER, "
+                       "ip:ADDRESS or target:NAME");
   }
-  caller.identify(request, policy, directory);
-  // A key's tenant has counters of its own, which are not the key's to show or reset.
-  if (caller.is == Per::kKey) caller.tenant.clear();
+  // An operator who pastes a secret means its key, and the answer must not repeat it.
+  const auto by_secret = kind == "key" && !directory.key_by_id(id)
+                             ? directory.key_by_secret(hash_secret(id))
+                             : std::nullopt;
+  caller.identify(request, by_secret ? &*by_secret : nullptr, policy, directory);
+  // A tenant has counters of its own, which are not its key's or user's to show or reset.
+  if (caller.is != Per::kTenant) caller.tenant.clear();
   if (kind != "target") return;
   caller.user.clear();
   caller.target = subject_of_target(id);

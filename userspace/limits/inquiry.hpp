@@ -10,8 +10,7 @@ namespace headgate {
 // Every enforcing limit that the caller can meet, but for those on a target.
 void list_limits_of_caller(const Caller& caller, const Policy& policy, ChargeList& list);
 
-// The operator's "key:ID", "user:ID", "tenant:ID", "ip:ADDRESS" or "target:NAME" as a caller.
-// Throws RequestError.
+// A subject as the operator writes it, such as "key:ID", as a caller. Throws RequestError.
 void identify_subject(std::string_view subject, const Policy& policy, const Directory& directory,
                       Caller& caller);
 

@@ -114,6 +114,21 @@ void read_header_names(const Mapping& keys, ApiPolicy& api) {
   }
 }
 
+std::optional<Limit> read_allowance(const std::optional<Value>& value, const std::string& name,
+                                    std::int64_t default_per_minute) {
+  if (value && value->is_word("unlimited")) return std::nullopt;
+  Limit limit = value ? read_rate(*value)
+                      : Limit{.count = default_per_minute,
+                              .burst = default_per_minute,
+                              .period = {.length = std::chrono::minutes(1)}};
+  limit.per = Per::kIp;
+  // No configured name has a space, so no limit of the user's shares this counter.
+  limit.name = "built-in " + name;
+  limit.counter_id = counter_id(limit, {Scope::Kind::kApi});
+  limit.name = name;
+  return limit;
+}
+
 }  // namespace
 
 Mapping api_keys(const Value& section) {
@@ -121,7 +136,7 @@ Mapping api_keys(const Value& section) {
           "api",
           {"listen", "grpc_listen", "metrics_listen", "threads", "token_file", "tls", "headers",
            "default_tier", "key_header", "ip_header", "user_header", "tenant_header", "tier_header",
-           "request_id_header", "allow", "limits", "refund"}};
+           "request_id_header", "allow", "limits", "refund", "preflights", "unknown_keys"}};
 }
 
 ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& limits) {
@@ -136,6 +151,8 @@ ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& lim
   api.allow = context.addresses(keys.items("allow"));
   if (const auto list = keys.find("limits"))
     api.limits = limits.read(*list, {Scope::Kind::kApi, "api"});
+  api.preflights = read_allowance(keys.find("preflights"), "preflights", 600);
+  api.unknown_keys = read_allowance(keys.find("unknown_keys"), "unknown-keys", 60);
   return api;
 }
 

@@ -53,6 +53,9 @@ struct ApiPolicy {
   std::string request_id_header;
   AddressSet allow;
   std::vector<Limit> limits;
+  // For an address. Absent: unlimited.
+  std::optional<Limit> preflights;
+  std::optional<Limit> unknown_keys;  // at /v1/rate-limit
 };
 
 struct HostPort {

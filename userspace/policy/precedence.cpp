@@ -100,7 +100,8 @@ Taken taken_path(std::string_view earlier, std::string_view later) {
 Taken taken(const Route& earlier, const Route& later) {
   const Taken path = taken_path(earlier.path, later.path);
   if (path == Taken::kNone) return path;
-  // An exempt route leaves respelled paths to later ones, and only a named OPTIONS is matched.
+  // An exempt route is meant to leave respelled paths to later ones, and a preflight meets only a
+  // route that names OPTIONS.
   const bool leaves_some =
       (earlier.exempt && !earlier.path.empty()) ||
       (earlier.methods.empty() && std::ranges::count(later.methods, "OPTIONS") != 0);

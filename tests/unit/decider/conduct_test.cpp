@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <gmock/gmock.h>
 
 #include "rig.hpp"
 
@@ -26,7 +27,7 @@ TEST_P(Conduct, BansGrowAndFade) {
     allowed_of(2, {.ip = "192.0.2.1"});
     EXPECT_FALSE(ban_on("192.0.2.1"));
     EXPECT_EQ(check({.ip = "192.0.2.1"}).result, Result::kRefused);
-    const Answer answer = check({.user = "u", .tier = "pro", .ip = "192.0.2.1"});
+    const Answer answer = check({.ip = "192.0.2.1"});
     EXPECT_EQ(answer.result, Result::kBanned);
     EXPECT_EQ(ban_on("192.0.2.1").value().scope, BanScope::kBanPorts);
     advance(answer.retry_after.value());
@@ -45,8 +46,8 @@ TEST_P(Conduct, OnlyRefusalsOfTheAddressCount) {
   allowed_of(9, {.user = "u", .ip = "192.0.2.1"});
   allowed_of(9, {.ip = "192.0.2.1", .dry_run = true});
   EXPECT_FALSE(ban_on("192.0.2.1"));
-  allowed_of(3, {.user = "u", .ip = "192.0.2.1", .action = "login"});
-  EXPECT_EQ(ban_on("192.0.2.1").value().reason, "refused 3 times in 1min");
+  allowed_of(3, {.user = "u", .ip = "192.0.2.2", .action = "login"});
+  EXPECT_EQ(ban_on("192.0.2.2").value().reason, "refused 3 times in 1min");
 }
 
 TEST_P(Conduct, AClientBehindAProxyIsBannedFromRequestsAlone) {
@@ -55,6 +56,48 @@ TEST_P(Conduct, AClientBehindAProxyIsBannedFromRequestsAlone) {
   EXPECT_EQ(ban_on("192.0.2.1").value().scope, BanScope::kRequests);
   EXPECT_EQ(check({.ip = "10.0.0.1", .forwarded_for = "192.0.2.1"}).result, Result::kBanned);
   EXPECT_EQ(check({.ip = "10.0.0.1", .forwarded_for = "192.0.2.2"}).result, Result::kRefused);
+}
+
+TEST_P(Conduct, AnAutomaticBanSparesKnownCallersAndAManualOneDoesNot) {
+  configure(kConductPolicy);
+  put_key("paying", "enterprise");
+  const CheckRequest customer{.api_key = "secret-paying", .ip = "192.0.2.1"};
+  const auto scope_of_next_ban = [this] {
+    allowed_of(3, {.ip = "192.0.2.1"});
+    EXPECT_EQ(check({.api_key = "junk", .ip = "192.0.2.1"}).result, Result::kBanned);
+    return ban_on("192.0.2.1").value().scope;
+  };
+  EXPECT_TRUE(check(customer).allowed());
+  advance(29min);
+  EXPECT_EQ(scope_of_next_ban(), BanScope::kRequests);
+  EXPECT_EQ(ban_on("192.0.2.1").value().reason, "refused 3 times in 1min, beside a known caller");
+  EXPECT_TRUE(check(customer).allowed());
+  advance(1h);
+  EXPECT_EQ(scope_of_next_ban(), BanScope::kBanPorts);
+  EXPECT_TRUE(check(customer).allowed());
+
+  const Ban manual{.target = *parse_prefix("192.0.2.0/24"), .expires_at = now + 1s};
+  registry->put_bans({&manual, 1});
+  EXPECT_EQ(check(customer).retry_after, 1s);
+}
+
+TEST_P(Conduct, APeerThatForwardsForManyIsPointedOutUntilItIsListed) {
+  configure(kConductPolicy);
+  for (int request = 0; request < 40; ++request) {
+    const std::string client = fmt::format("198.51.100.{}", request);
+    check({.ip = "192.0.2.1", .forwarded_for = client});
+    check({.ip = "10.0.0.1", .forwarded_for = client + ", 192.0.2.2"});
+    check({.ip = "192.0.2.3", .forwarded_for = "198.51.100.1"});
+    check({.ip = "10.0.0.1", .forwarded_for = client});
+  }
+  using testing::AllOf, testing::HasSubstr, testing::StartsWith;
+  EXPECT_THAT(hub->warnings(), testing::UnorderedElementsAre(
+                                   AllOf(StartsWith("192.0.2.1 "), HasSubstr("clients.proxies")),
+                                   StartsWith("192.0.2.2 ")));
+  configure("clients: {proxies: [192.0.2.1]}");
+  EXPECT_THAT(hub->warnings(), testing::ElementsAre(StartsWith("192.0.2.2 ")));
+  advance(16min);
+  EXPECT_TRUE(hub->warnings().empty());
 }
 
 TEST_P(Conduct, SomeAddressesAreNeverBanned) {

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "limits/client_address.hpp"
 #include "limits/path.hpp"
 #include "limits/ticket.hpp"
@@ -20,6 +22,9 @@ TEST(Hop, IsReadAsProxiesWriteIt) {
       {"[fe80::1%25eth0]:80", "fe80::1"},
       {"for=192.0.2.1;proto=https;by=10.0.0.1", "192.0.2.1"},
       {R"(proto=http; For="[2001:db8::1]:4711")", "2001:db8::1"},
+      {R"(for=192.0.2.1;by="x;for=10.0.0.9")", "192.0.2.1"},
+      {R"(for=192.0.2.1;by="x\";for=10.0.0.9\\")", "192.0.2.1"},
+      {R"(for="192.0.2.\1:_port")", "192.0.2.1"},
       {"unix:", "127.0.0.1"},
       {"unknown", ""},
       {"for=_hidden", ""},
@@ -43,6 +48,8 @@ TEST(Client, IsTheFirstHopFromTheRightThatIsNoProxy) {
       {"::ffff:10.0.0.1", "192.0.2.1,,", "192.0.2.1", true},
       {"10.0.0.1", "10.0.0.3,10.0.0.2", "10.0.0.3", true},
       {"10.0.0.1", "198.51.100.7, unknown", "10.0.0.1", false},
+      {"10.0.0.1", R"(for=192.0.2.1;host="a, for=10.0.0.9", for=10.0.0.2)", "192.0.2.1", true},
+      {"10.0.0.1", R"(for="198.51.100.7, for="192.0.2.1:80")", "192.0.2.1", true},
       {"10.0.0.1", "rubbish, 192.0.2.1", "192.0.2.1", true}};
   for (const auto& [peer, header, want, behind_proxy] : cases) {
     const ClientAddress client = find_client(*parse_address(peer), header, proxies);
@@ -51,24 +58,26 @@ TEST(Client, IsTheFirstHopFromTheRightThatIsNoProxy) {
   }
 }
 
-TEST(Path, HasAResolvedAndALiteralReading) {
-  const std::initializer_list<std::tuple<const char*, const char*, const char*>> cases = {
-      {"/", "", ""},
-      {"//Login//?next=/a", "/login", "/login"},
-      {"https://example.com/login#top", "/login", "/login"},
-      {"/%4cogin", "/login", "/login"},
-      {"/%25%36%63ogin", "/login", "/login"},
-      {"/a/./b/../../../login", "/login", "/a/./b/../../../login"},
-      {"/a/%2e%2E;x/login;jsessionid=1", "/login", "/a/..;x/login;jsessionid=1"},
-      {"/users/a%2Fb/export", "/users/a/b/export", "/users/a\\b/export"},
-      {"/login%3Fx", "/login", "/login?x"},
-      {"/100%/%zz/%-1", "/100%/%zz/%-1", "/100%/%zz/%-1"}};
-  std::string path;
-  for (const auto& [target, resolved, literal] : cases) {
-    normalise_path(path_of_target(target), PathReading::kResolved, path);
-    EXPECT_EQ(path, resolved) << target;
-    normalise_path(path_of_target(target), PathReading::kLiteral, path);
-    EXPECT_EQ(path, literal) << target;
+TEST(Path, HasAReadingForEachWayThatServersResolveIt) {
+  const std::initializer_list<std::pair<const char*, std::set<std::string>>> cases = {
+      {"/", {""}},
+      {"/Login/?next=/a", {"/login"}},
+      {"//Login//", {"/login", ""}},
+      {"https://example.com/login#top", {"/login", "/login#top"}},
+      {"/%4cogin", {"/login"}},
+      {"/%25%36%63ogin", {"/login"}},
+      {"/a/./b/../../../login", {"/login", "/a/./b/../../../login"}},
+      {"/a//../b", {"/a/../b", "/a/b", "/b"}},
+      {"/a;v=1/b", {"/a;v=1/b", "/a/b", "/a"}},
+      {"/users/a%2Fb/export", {"/users/a/b/export", "/users/a\\b/export"}},
+      {"/login%3Fx", {"/login", "/login?x"}},
+      {"/100%/%zz/%-1", {"/100%/%zz/%-1"}}};
+  PathReadings readings;
+  for (const auto& [target, want] : cases) {
+    ASSERT_TRUE(readings.read(target));
+    std::set<std::string> got;
+    for (const auto& reading : readings.all()) got.insert(reading.normal);
+    EXPECT_EQ(got, want) << target;
   }
 }
 
@@ -89,7 +98,7 @@ TEST(Path, MatchesPatterns) {
       {"/users/:id/*", "/users/7", true},
       {"/things:batch", "/things:other", false}};
   for (const auto& [pattern, path, want] : cases)
-    EXPECT_EQ(PathPattern(pattern).matches_normalised(path), want) << pattern << " " << path;
+    EXPECT_EQ(PathPattern(pattern).may_match({.normal = path}), want) << pattern << " " << path;
 }
 
 TEST(TicketText, OpensOnlyWholeAndUnderItsKey) {

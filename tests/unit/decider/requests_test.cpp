@@ -27,7 +27,7 @@ TEST_P(Callers, AreTheKeyThenTheUserThenTheAddress) {
       {{.api_key = "secret-plain"}, "key:plain", "free"},
       {{.key_id = "paid"}, "key:paid", "pro"},
       {{.key_id = "unlisted", .user = "u"}, "key:unlisted", "free"},
-      {{.api_key = "wrong", .user = "u", .tenant = "acme"}, "user:u", "enterprise"},
+      {{.api_key = "wrong", .user = "u", .tenant = "acme"}, "tenant-user:acme/u", "enterprise"},
       {{.api_key = "paid", .ip = "192.0.2.1"}, "ip:192.0.2.1", "anonymous"},
       {{.api_key = "wrong", .tenant = "acme"}, "ip:unknown", "anonymous"},
       {{.tenant = "acme", .ip = "2001:db8::1"}, "ip:2001:db8::/64", "anonymous"},
@@ -148,7 +148,7 @@ TEST_P(Verdicts, ChargeNeitherADryRunNorARepeat) {
   EXPECT_NE(check({.user = "u", .request_id = "r"}).ticket, "");
   const Answer repeat = check({.user = "u", .request_id = "r"});
   EXPECT_EQ(repeat.remaining, 4);
-  EXPECT_EQ(repeat.ticket, "");
+  EXPECT_NE(repeat.ticket, "");
   EXPECT_EQ(check({.user = "u", .request_id = "r", .cost = 2}).remaining, 2);
   EXPECT_EQ(check({.user = "v", .request_id = "r"}).remaining, 4);
   advance(5s);

@@ -87,9 +87,9 @@ Answer DeciderRig::await_answer(const std::function<void(Decider::Decided)>& sta
 
 Answer DeciderRig::check(const CheckRequest& request) {
   Answer answer = await_answer([&](auto done) { decider->check(request, std::move(done)); });
-  // A refusal is counted towards a ban after it is answered, in up to two calls. The store answers
-  // in order.
-  for (int call = 0; call < 2 && !answer.allowed() && hub->policy()->bans; ++call) usage("key:-");
+  // A request counts for or against a ban after it is answered, in up to three calls. The store
+  // answers in order.
+  for (int call = 0; call < 3 && hub->policy()->bans; ++call) usage("key:-");
   hub->store_findings();
   return answer;
 }
