@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "policy/path_pattern.hpp"
 #include "policy/precedence.hpp"
 #include "policy/sections.hpp"
 
@@ -11,7 +12,6 @@ namespace headgate::config {
 namespace {
 
 constexpr std::size_t kMaxRoutes = 1024;
-constexpr std::size_t kMaxPatternBytes = 1024;
 
 constexpr auto kUsualMethods = std::to_array<std::string_view>(
     {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY"});
@@ -31,24 +31,6 @@ std::string read_method(const Value& value, const Context& context) {
   return method;
 }
 
-std::string read_path_pattern(const Value& value) {
-  const std::string_view path = value.text();
-  const auto fail = [&](std::string_view problem, const std::string& hint) {
-    value.fail(fmt::format("path {} {}", value.quoted(), problem), hint);
-  };
-  if (!path.starts_with('/')) fail("does not start with /", "write it as in /search/*");
-  if (path.size() > kMaxPatternBytes) fail("is longer than 1024 bytes", "end it earlier with *");
-  if (path.find('*') < path.size() - 1)
-    fail("has a * before its end", "a * matches all the rest; :id matches one segment");
-  if (path.find_first_of("?#") != std::string_view::npos)
-    fail("has a query", "routes match the path alone; name an action for anything else");
-  if (path.find_first_of("{}") != std::string_view::npos)
-    fail("has braces", "write a variable segment as :id");
-  if (std::ranges::any_of(path, [](unsigned char c) { return c <= ' '; }))
-    fail("has white space", "write a space as %20");
-  return std::string(path);
-}
-
 Route read_route(const Value& value, const Context& context, LimitReader& limits) {
   const Mapping keys(
       value, "a route",
@@ -59,7 +41,7 @@ Route read_route(const Value& value, const Context& context, LimitReader& limits
     for (const Value& item : methods->items(32))
       route.methods.push_back(read_method(item, context));
   }
-  if (const auto path = keys.condition("path")) route.path = read_path_pattern(*path);
+  if (const auto path = keys.condition("path")) route.path = read_path_pattern(*path, context);
   if (const auto action = keys.condition("action")) {
     route.action = action->text();
     if (route.action.empty() || route.action.size() > 128)

@@ -120,6 +120,22 @@ TEST(Mistakes, InRoutes) {
            "rest; :id matches one segment"},
           {"path: '/a/{id}'",
            R"(2:7: path "/a/{id}" has braces | write a variable segment as :id)"},
+          {"path: /users/<id>",
+           "2:7: path \"/users/<id>\" has angle brackets | write a variable segment as :id, and "
+           "the rest as *"},
+          {"path: '/users/[id]'",
+           "2:7: path \"/users/[id]\" has square brackets | write a variable segment as :id, and "
+           "the rest as *"},
+          {"path: /login$",
+           "2:7: path \"/login$\" is a regular expression | write a variable segment as :id, and "
+           "the rest as *"},
+          {"path: /img/:id.png",
+           "2:7: path \"/img/:id.png\" has more than a name after the colon | a variable matches "
+           "one whole "
+           "segment, whatever is in it: write :id, or end the path with * to match the rest"},
+          {"path: '/a/:id?'",
+           "2:7: path \"/a/:id?\" has an optional segment | give the path with it and the path "
+           "without it a route each"},
           {"exempt: true, cost: 2", "2:15: cost does not apply to an exempt route | remove it"},
           {"cost: -1", R"(2:7: "-1" is not a whole number of 0 or more)"},
           {"limits: [{rate: 1/s, tiers: [gold]}]",

@@ -66,6 +66,16 @@ TEST(Warnings, MissingNetworkDataMattersOnlyWithAnEdge) {
   EXPECT_THAT(loaded.policy->edge.networks, ElementsAre(debian.begin()->first));
 }
 
+TEST(Warnings, APathThatMayBeAnotherRoutersPattern) {
+  const auto warnings_of = [](const std::string& path) {
+    return parse_policy("routes: [{name: a, path: '" + path + "'}]").warnings;
+  };
+  for (const char* path : {"/v:version/a", "/file.:ext", "/users/$id", "/a/.*", "/a(b)"})
+    EXPECT_THAT(warnings_of(path), ElementsAre(HasSubstr("another router's pattern"))) << path;
+  for (const char* path : {"/things:batch", "/:user-id/:rest*", "/%24metadata", "/.well-known/*"})
+    EXPECT_THAT(warnings_of(path), IsEmpty()) << path;
+}
+
 TEST(Warnings, LikelySlips) {
   EXPECT_THAT(parse_policy("routes: [{name: a, methods: [PSOT]}]").warnings,
               ElementsAre(HasSubstr("\"PSOT\" is not a usual HTTP method")));
