@@ -12,7 +12,8 @@ using Micros = std::chrono::microseconds;
 using Instant = std::chrono::sys_time<Micros>;
 using Clock = std::function<Instant()>;
 
-inline Instant system_now() { return std::chrono::floor<Micros>(std::chrono::system_clock::now()); }
+// The wall clock, but a step of it counts only once it has lasted. See wall_clock.hpp.
+Instant system_now();
 
 // Rounds up, so that whoever waits this long has waited enough.
 inline std::int64_t ceil_seconds(Micros span) {

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "daemon/clock_file.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/privileges.hpp"
 #include "daemon/service.hpp"
@@ -31,9 +32,12 @@ void raise_descriptor_limit() {
   if (setrlimit(RLIMIT_NOFILE, &limit) != 0) throw_errno("raise the limit on open files");
 }
 
-void serve_until_told_to_stop(Service& service, KeeperLink& keeper, const sigset_t& signals) {
+void serve_until_told_to_stop(Service& service, KeeperLink& keeper, ClockFile& clock_file,
+                              const sigset_t& signals) {
+  constexpr timespec kClockSaveInterval{.tv_sec = 1};
   for (int number = 0; number != SIGINT && number != SIGTERM;) {
-    sigwait(&signals, &number);
+    number = sigtimedwait(&signals, nullptr, &kClockSaveInterval);
+    clock_file.save();
     if (number == SIGHUP) service.request_reload();
     if (number == SIGCHLD && keeper.keeper_has_ended()) {
       spdlog::error("the keeper process has ended; what is attached goes on filtering");
@@ -46,6 +50,7 @@ void serve_until_told_to_stop(Service& service, KeeperLink& keeper, const sigset
 
 void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) {
   const sigset_t signals = block_signals();
+  ClockFile::resume_from(paths.state_dir);
   KeeperLink keeper({paths.config, interfaces}, paths);
 
   const LoadedPolicy loaded = keeper.load();
@@ -54,6 +59,7 @@ void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) 
   log_warnings(loaded.warnings);
   raise_descriptor_limit();
   Service service(paths, keeper, loaded);
+  ClockFile clock_file(paths.state_dir);
 
   drop_privileges();
   log_in_background();
@@ -63,7 +69,7 @@ void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) 
   spdlog::info("ready version={}", HEADGATE_VERSION);
   sd_notify(0, "READY=1");
 
-  serve_until_told_to_stop(service, keeper, signals);
+  serve_until_told_to_stop(service, keeper, clock_file, signals);
   sd_notify(0, "STOPPING=1");
   service.stop();
   spdlog::info("stopped");
