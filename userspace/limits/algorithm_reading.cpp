@@ -75,8 +75,6 @@ void Reading::pull_back() {
 }
 
 void Reading::refill_bucket() {
-  // A smaller burst forgives the use beyond it, but not an overdraft.
-  tally_.used = std::min(tally_.used, capacity_of(*limit_) + tally_.overdrawn);
   const auto [earned, progress] =
       multiply_divide((tally_.at - counter_->tally.at).count(), limit_->count, tally_.carried,
                       limit_->period.length.count());
@@ -161,6 +159,9 @@ std::int64_t Reading::take(std::int64_t amount) {
   switch (limit_->algorithm) {
     case Algorithm::kTokenBucket:
     case Algorithm::kLeakyBucket:
+      write_bucket(amount);
+      receipt = tally_.expires_at;
+      break;
     case Algorithm::kFixedWindow:
       write();
       receipt = tally_.expires_at;
@@ -183,12 +184,20 @@ void Reading::give_back(std::int64_t receipt, std::int64_t amount) {
   const auto lessen = [amount](std::int64_t& figure) { figure -= std::min(figure, amount); };
   switch (limit_->algorithm) {
     case Algorithm::kTokenBucket:
-    case Algorithm::kLeakyBucket:
-      // Past its receipt the charge has been earned back, and a refund would give it twice.
+    case Algorithm::kLeakyBucket: {
+      // What has been earned back since the charge is not given a second time.
       if (tally_.at >= charged_until) return;
-      lessen(tally_.used);
+      const std::int64_t period = limit_->period.length.count();
+      const std::int64_t held =
+          multiply_divide((charged_until - tally_.at - Micros(1)).count(), limit_->count, 0, period)
+              .quotient +
+          1;
+      const std::int64_t refund = std::min({amount, held, tally_.used});
+      tally_.used -= refund;
       if (tally_.used == 0) tally_.carried = 0;
-      break;
+      write_bucket(-refund);
+      return;
+    }
     case Algorithm::kFixedWindow:
       if (charged_until != tally_.expires_at) return;
       lessen(tally_.used);
@@ -261,11 +270,22 @@ Instant Reading::empty_at() const {
 }
 
 void Reading::write() {
-  if (limit_->algorithm == Algorithm::kTokenBucket || limit_->algorithm == Algorithm::kLeakyBucket)
-    tally_.overdrawn = std::max<std::int64_t>(0, tally_.used - capacity_of(*limit_));
   tally_.expires_at = empty_at();
   counter_->tally = tally_;
   counter_->changed = true;
+}
+
+// Use beyond the burst may stem from a far larger limit. It keeps the end that it had, or working
+// it off at this rate could take years.
+void Reading::write_bucket(std::int64_t change) {
+  const Instant earlier_end = tally_.expires_at;
+  write();
+  if (tally_.used - change <= capacity_of(*limit_)) return;
+  const Micros added(multiply_divide(std::max<std::int64_t>(change, 0),
+                                     limit_->period.length.count(), limit_->count - 1,
+                                     limit_->count)
+                         .quotient);
+  counter_->tally.expires_at = tally_.expires_at = std::min(tally_.expires_at, earlier_end + added);
 }
 
 }  // namespace headgate

@@ -28,7 +28,7 @@ struct Tally {
   // A bucket's progress towards its next unit, which takes as many steps as the period has
   // microseconds; or what a sliding window used in the window before.
   std::int64_t carried = 0;
-  std::int64_t overdrawn = 0;  // the part of a bucket's `used` that lay beyond its burst
+  Instant created_at;  // kept by Redis's script alone; see write_back.lua
   bool operator==(const Tally&) const = default;
 };
 
@@ -47,6 +47,12 @@ struct Counter {
 
 // The most that can be in use at once.
 inline std::int64_t capacity_of(const Limit& limit) { return limit.count == 0 ? 0 : limit.burst; }
+
+// Whether its counters are saved, backed up and written back. Losing a shorter one costs less.
+inline bool is_quota(const Limit& limit) {
+  return limit.period.length > std::chrono::minutes(1) &&
+         limit.algorithm != Algorithm::kConcurrency;
+}
 
 // A counter as it stands at one instant under one limit. Only take() and give_back() change the
 // counter, except that the constructor pulls back one that lies a period or more in the future.
@@ -79,6 +85,7 @@ class Reading {
   bool shorten_lease(Instant ends_at, std::int64_t amount);
   [[nodiscard]] Instant empty_at() const;
   void write();
+  void write_bucket(std::int64_t change);
 
   const Limit* limit_;
   Counter* counter_;

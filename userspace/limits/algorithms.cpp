@@ -13,29 +13,22 @@ bool can_refuse(const Limit& limit, const Transaction& transaction) {
   return !limit.shadow && !fails_open;
 }
 
-void weigh_charge(Charge& charge, const Reading& reading, bool repeated) {
-  const std::int64_t needed = std::max<std::int64_t>(amount_to_take(charge), 1);
-  const std::int64_t level = capacity_of(*charge.limit) - needed;
-  charge.satisfiable = repeated || level >= 0;
-  charge.fits = repeated || reading.in_use() <= level;
-  charge.retry_after = charge.fits || !charge.satisfiable ? Micros() : reading.wait_until(level);
-  charge.delay = {};
-  charge.receipt = 0;
-}
-
 void take_charges(Transaction& transaction, std::span<Counter* const> counters, Instant now) {
   boost::container::small_vector<Reading, 8> readings;
-  transaction.at = now;
+  transaction.at = transaction.charged_at = now;
   transaction.admitted = !transaction.unavailable;
   for (Charge& charge : transaction.charges) {
     const Reading& reading = readings.emplace_back(*charge.limit, *counters[readings.size()], now);
-    weigh_charge(charge, reading, transaction.repeated);
+    weigh_charge(charge, reading, transaction);
     if (!charge.fits && can_refuse(*charge.limit, transaction)) transaction.admitted = false;
   }
   Reading* reading = readings.data();
   for (Charge& charge : transaction.charges) {
-    if (transaction.admitted && !transaction.repeated && charge.fits && charge.amount > 0) {
-      if (charge.limit->algorithm == Algorithm::kLeakyBucket) charge.delay = reading->wait_until(0);
+    // A limit of 0, which only reported use passes, has no rate at which to work anything off.
+    if (transaction.admitted && !transaction.repeated && charge.fits && charge.amount > 0 &&
+        charge.limit->count > 0) {
+      if (charge.limit->algorithm == Algorithm::kLeakyBucket && !transaction.reported)
+        charge.delay = reading->wait_until(0);
       charge.receipt = reading->take(amount_to_take(charge));
     }
     charge.remaining = std::max<std::int64_t>(reading->room(), 0);
@@ -45,6 +38,24 @@ void take_charges(Transaction& transaction, std::span<Counter* const> counters, 
 }
 
 }  // namespace
+
+void weigh_charge(Charge& charge, const Reading& reading, const Transaction& transaction) {
+  charge.fits = charge.satisfiable = true;
+  charge.retry_after = charge.delay = {};
+  charge.receipt = 0;
+  if (transaction.repeated || transaction.reported) return;
+  const std::int64_t needed = std::max<std::int64_t>(amount_to_take(charge), 1);
+  const std::int64_t level = capacity_of(*charge.limit) - needed;
+  if (level < 0) {
+    charge.fits = charge.satisfiable = false;
+    return;
+  }
+  charge.retry_after = reading.wait_until(level);
+  if (has_max_delay(charge, transaction))
+    charge.retry_after =
+        std::max(charge.retry_after, reading.wait_until(0) - *transaction.max_delay);
+  charge.fits = reading.in_use() <= level && charge.retry_after == Micros();
+}
 
 void apply_transaction(Transaction& transaction, std::span<Counter* const> counters, Instant now) {
   if (!transaction.dry_run) {

@@ -33,6 +33,13 @@ struct Charge {
   std::int64_t receipt = 0;    // names the window, log entry or slot, for a later Adjustment
 };
 
+// Names a ticket. Each thread numbers its tickets from 1, as an issuer of its own.
+struct TicketNumber {
+  std::uint64_t issuer = 0;  // random
+  std::uint64_t serial = 0;
+  bool operator==(const TicketNumber&) const = default;
+};
+
 // The charges of one request: all are taken or none. A shadow limit never refuses the request, and
 // is charged only when it fits. No two charges name one counter.
 struct Transaction {
@@ -43,19 +50,25 @@ struct Transaction {
   // A leaky bucket whose delay would be longer refuses, until the delay would be this.
   std::optional<Micros> max_delay;
   // When not empty: a transaction admitted under the same key in the last few seconds is admitted
-  // again without being charged.
+  // again without being charged, a few times.
   std::string repeat_key;
+  // Without it the store keeps no receipts for a repeat.
+  bool wants_ticket = true;
 
   // Set by the store.
   Instant at;  // on the store's clock
   bool admitted = false;
   bool repeated = false;
+  // Only with a repeat key. A repeat has these, and the receipts, of the transaction it repeats.
+  TicketNumber ticket;
+  Instant charged_at;
   bool degraded = false;     // decided without the shared store
   bool unavailable = false;  // degraded, and a limit says on_failure: deny
 };
 
-// Corrects an earlier charge. It may overdraw. A refund reaches only the window that was charged.
-// For a concurrency limit it frees the slot, whatever the change.
+// Corrects an earlier charge. It may overdraw. A refund reaches only the window that was charged,
+// and no counter that has been reset since. For a concurrency limit it frees the slot, whatever the
+// change.
 struct Adjustment {
   const Limit* limit = nullptr;
   std::string subject;
@@ -64,7 +77,7 @@ struct Adjustment {
 };
 
 struct Settlement {
-  std::string ticket_id;  // a settlement counts once for each
+  TicketNumber ticket;  // a settlement counts once for each
   Instant charged_at;
   Instant ticket_expires_at;  // the id need not be remembered beyond this
   std::vector<Adjustment> adjustments;

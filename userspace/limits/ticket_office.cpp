@@ -1,25 +1,36 @@
 #include "limits/ticket_office.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <random>
+#include <vector>
 
 #include "limits/charge_list.hpp"
 
 namespace headgate {
 namespace {
 
+// Tiers share counters, each at its own rate, so the ticket's own tier comes first. The request may
+// also have met other routes, and keys of other tiers.
 const Limit* limit_on_ticket(const Ticket& ticket, std::uint64_t counter_id, const Policy& policy) {
-  const auto tier = policy.tiers.find(ticket.tier);
-  if (tier == policy.tiers.end()) return nullptr;
-  const auto route = std::ranges::find(policy.routes, ticket.route, &Route::name);
-  static const std::vector<Limit> none;
-  for (const std::vector<Limit>* limits : {&tier->second.limits, &policy.api.limits,
-                                           route == policy.routes.end() ? &none : &route->limits}) {
-    for (const Limit& limit : *limits) {
-      if (limit.counter_id == counter_id && applies_to_tier(limit, tier->second)) return &limit;
+  const auto find_in = [counter_id](const std::vector<Limit>& limits, const Tier& tier) {
+    const auto found = std::ranges::find_if(limits, [&](const Limit& limit) {
+      return limit.counter_id == counter_id && applies_to_tier(limit, tier);
+    });
+    return found == limits.end() ? nullptr : &*found;
+  };
+  const auto find_for = [&](const Tier& tier) -> const Limit* {
+    if (const Limit* limit = find_in(tier.limits, tier)) return limit;
+    if (const Limit* limit = find_in(policy.api.limits, tier)) return limit;
+    // A route's name is part of its counters' ids, so at most one route has this one.
+    for (const Route& route : policy.routes) {
+      if (const Limit* limit = find_in(route.limits, tier)) return limit;
     }
+    return nullptr;
+  };
+  if (const auto own = policy.tiers.find(ticket.tier); own != policy.tiers.end()) {
+    if (const Limit* limit = find_for(own->second)) return limit;
+  }
+  for (const auto& [name, tier] : policy.tiers) {
+    if (const Limit* limit = find_for(tier)) return limit;
   }
   return nullptr;
 }
@@ -34,10 +45,7 @@ std::int64_t final_amount(const Limit& limit, std::int64_t charged, const Settle
 
 }  // namespace
 
-TicketOffice::TicketOffice(const Registry& registry) : registry_(registry) {
-  std::random_device entropy;
-  next_.issuer = std::uniform_int_distribution<std::uint64_t>()(entropy);
-}
+TicketOffice::TicketOffice(const Registry& registry) : registry_(registry) {}
 
 // The key changes only when hosts that started apart meet, so it is not read for every ticket.
 TicketSeal& TicketOffice::current_seal(Instant now) {
@@ -50,8 +58,11 @@ TicketSeal& TicketOffice::current_seal(Instant now) {
 }
 
 void TicketOffice::issue(const Transaction& transaction, Decision& decision) {
-  ++next_.serial;
-  next_.charged_at = decision.at;
+  const bool numbered_by_store = !transaction.repeat_key.empty() && !transaction.charges.empty();
+  const TicketNumber number = numbered_by_store ? transaction.ticket : numbers_.next();
+  next_.issuer = number.issuer;
+  next_.serial = number.serial;
+  next_.charged_at = numbered_by_store ? transaction.charged_at : decision.at;
   next_.tier = decision.tier;
   next_.route = decision.route;
   next_.entries.clear();
@@ -74,7 +85,7 @@ Ticket TicketOffice::redeem(std::string_view text) {
 }
 
 Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, const Policy& policy) {
-  Settlement settlement{.ticket_id = fmt::format("{:x}-{:x}", ticket.issuer, ticket.serial),
+  Settlement settlement{.ticket = {ticket.issuer, ticket.serial},
                         .charged_at = ticket.charged_at,
                         .ticket_expires_at = ticket.charged_at + kTicketLifetime};
   for (const Ticket::Entry& entry : ticket.entries) {

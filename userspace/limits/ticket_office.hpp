@@ -8,6 +8,7 @@
 #include "limits/decision.hpp"
 #include "limits/registry.hpp"
 #include "limits/ticket.hpp"
+#include "limits/ticket_numbers.hpp"
 #include "policy/policy.hpp"
 
 namespace headgate {
@@ -17,7 +18,7 @@ class TicketOffice {
  public:
   explicit TicketOffice(const Registry& registry);
 
-  // For an admitted transaction.
+  // For an admitted transaction. A repeat gets the ticket of the transaction that it repeats.
   void issue(const Transaction& transaction, Decision& decision);
   // Throws RequestError unless a host of this fleet issued it.
   Ticket redeem(std::string_view text);
@@ -28,6 +29,7 @@ class TicketOffice {
   const Registry& registry_;
   std::optional<TicketSeal> seal_;
   Instant key_read_at_;
+  TicketNumbers numbers_;
   Ticket next_;
 };
 

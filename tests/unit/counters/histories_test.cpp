@@ -99,7 +99,8 @@ class History {
 
   void charge_some() {
     if (below(15) == 0) tier_ = 1 - tier_;
-    Transaction request{.dry_run = below(8) == 0};
+    Transaction request{.dry_run = below(8) == 0, .reported = below(25) == 0};
+    if (below(3) == 0) request.max_delay = Micros(below(families_[0][0].period.length.count()));
     for (const Family& family : families_) {
       if (!request.charges.empty() && below(3) == 0) continue;
       const Limit& limit = family[tier_];
@@ -140,6 +141,16 @@ class History {
       charge.fits = model_of(charge).in_use(*charge.limit, now_) <= level;
       charge.retry_after =
           level < 0 ? 0us : model_of(charge).wait_until(*charge.limit, now_, level);
+      if (request.max_delay && charge.limit->algorithm == Algorithm::kLeakyBucket &&
+          charge.amount > 0 && level >= 0) {
+        const Micros delay = model_of(charge).wait_until(*charge.limit, now_, 0);
+        charge.fits = charge.fits && delay <= *request.max_delay;
+        charge.retry_after = std::max(charge.retry_after, delay - *request.max_delay);
+      }
+      if (request.reported) {
+        charge.fits = charge.satisfiable = true;
+        charge.retry_after = {};
+      }
       if (!charge.fits && !charge.limit->shadow) request.admitted = false;
     }
     for (std::size_t position = 0; position < taken.size(); ++position) {
@@ -148,7 +159,7 @@ class History {
       NaiveCounter counter = model_of(charge);
       charge.delay = {};
       if (request.admitted && charge.fits && charge.amount > 0) {
-        if (limit.algorithm == Algorithm::kLeakyBucket)
+        if (limit.algorithm == Algorithm::kLeakyBucket && !request.reported)
           charge.delay = counter.wait_until(limit, now_, 0);
         taken[position] = counter.take(limit, now_, amount_of(charge));
       }

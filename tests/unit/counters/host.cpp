@@ -86,12 +86,14 @@ Settlement Host::settle(Settlement settlement) {
   return settlement;
 }
 
-Settlement Host::settle(const Transaction& charged, std::int64_t change, std::string ticket_id) {
-  static int tickets = 0;
-  Settlement settlement{
-      .ticket_id = ticket_id.empty() ? "ticket" + std::to_string(++tickets) : std::move(ticket_id),
-      .charged_at = charged.at,
-      .ticket_expires_at = charged.at + 1h};
+Settlement Host::settle(const Transaction& charged, std::int64_t change,
+                        const std::string& ticket_id) {
+  static std::uint64_t tickets = 0;
+  Settlement settlement{.ticket = ticket_id.empty()
+                                      ? TicketNumber{1, ++tickets}
+                                      : TicketNumber{std::hash<std::string>()(ticket_id), 1},
+                        .charged_at = charged.at,
+                        .ticket_expires_at = charged.at + 1h};
   for (const Charge& charge : charged.charges)
     settlement.adjustments.push_back({charge.limit, charge.subject, charge.receipt, change});
   return settle(std::move(settlement));

@@ -43,7 +43,8 @@ class Host {
 
   Settlement settle(Settlement settlement);
   // Changes every charge of the transaction by that much.
-  Settlement settle(const Transaction& charged, std::int64_t change, std::string ticket_id = {});
+  Settlement settle(const Transaction& charged, std::int64_t change,
+                    const std::string& ticket_id = {});
 
   // Runs the loop until the condition holds. False if it has not within 30 seconds.
   bool eventually(const std::function<bool()>& condition);

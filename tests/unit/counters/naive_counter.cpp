@@ -28,19 +28,21 @@ Instant window_start(const Limit& limit, Instant at) {
 
 __int128_t NaiveCounter::level(const Limit& limit, Instant at) const {
   if (at >= full_at_) return 0;
-  const std::int64_t unit = limit.period.length.count();
-  const __int128_t forgiven =
-      std::max<__int128_t>(0, divide_up(level_, unit) - limit.burst - overdrawn_);
   const __int128_t drained = __int128_t{(at - level_at_).count()} * limit.count;
-  return std::max<__int128_t>(0, level_ - forgiven * unit - drained);
+  return std::max<__int128_t>(0, level_ - drained);
 }
 
-void NaiveCounter::set_level(const Limit& limit, Instant now, __int128_t level) {
-  level_ = std::max<__int128_t>(level, 0);
+void NaiveCounter::change_level(const Limit& limit, Instant now, std::int64_t units) {
+  const auto time_to_drain = [&limit](__int128_t level) {
+    return Micros(std::min<__int128_t>(divide_up(level, limit.count), kCentury.count()));
+  };
+  const __int128_t change = __int128_t{units} * limit.period.length.count();
+  const Instant latest_end = in_use(limit, now) > limit.burst
+                                 ? full_at_ + time_to_drain(std::max<__int128_t>(change, 0))
+                                 : Instant::max();
+  level_ = std::max<__int128_t>(level(limit, now) + change, 0);
   level_at_ = now;
-  const auto units = static_cast<std::int64_t>(divide_up(level_, limit.period.length.count()));
-  overdrawn_ = std::max<std::int64_t>(0, units - limit.burst);
-  full_at_ = now + Micros(std::min<__int128_t>(divide_up(level_, limit.count), kCentury.count()));
+  full_at_ = std::min(now + time_to_drain(level_), latest_end);
 }
 
 std::int64_t NaiveCounter::taken_between(Instant first, Instant end) const {
@@ -77,8 +79,7 @@ Micros NaiveCounter::wait_until(const Limit& limit, Instant now, std::int64_t le
 }
 
 std::size_t NaiveCounter::take(const Limit& limit, Instant now, std::int64_t amount) {
-  if (is_bucket(limit))
-    set_level(limit, now, level(limit, now) + __int128_t{amount} * limit.period.length.count());
+  if (is_bucket(limit)) change_level(limit, now, amount);
   taken_.push_back({now, amount, full_at_});
   return taken_.size() - 1;
 }
@@ -87,8 +88,12 @@ void NaiveCounter::give_back(const Limit& limit, Instant now, std::size_t charge
                              std::int64_t amount) {
   Taken& taken = taken_.at(charge);
   taken.amount -= amount;
-  if (is_bucket(limit) && now < taken.earned_back_at)
-    set_level(limit, now, level(limit, now) - __int128_t{amount} * limit.period.length.count());
+  if (!is_bucket(limit) || now >= taken.earned_back_at) return;
+  // The unit that would be left a microsecond before the end counts in full.
+  const __int128_t held = __int128_t{(taken.earned_back_at - now).count() - 1} * limit.count /
+                              limit.period.length.count() +
+                          1;
+  change_level(limit, now, -static_cast<std::int64_t>(std::min<__int128_t>(amount, held)));
 }
 
 }  // namespace headgate::test

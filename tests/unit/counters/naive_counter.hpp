@@ -27,12 +27,11 @@ class NaiveCounter {
   };
 
   [[nodiscard]] __int128_t level(const Limit& limit, Instant at) const;
-  void set_level(const Limit& limit, Instant now, __int128_t level);
+  void change_level(const Limit& limit, Instant now, std::int64_t units);
   [[nodiscard]] std::int64_t taken_between(Instant first, Instant end) const;
 
   std::vector<Taken> taken_;
   __int128_t level_ = 0;  // a unit is as many as the period has microseconds
-  std::int64_t overdrawn_ = 0;
   Instant level_at_;
   Instant full_at_;
 };

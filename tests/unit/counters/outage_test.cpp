@@ -54,6 +54,30 @@ TEST_F(TwoHosts, WhatWasUsedDuringAnOutageIsChargedOnce) {
   }
 }
 
+TEST_F(TwoHosts, UseThatIsReportedDuringAnOutageIsCharged) {
+  Limit limit = daily(100);
+  limit.on_failure = OnFailure::kDeny;
+  begin_outage();
+  EXPECT_TRUE(host->run({.charges = {on(limit, 150)}, .reported = true}).admitted);
+  end_outage();
+  EXPECT_EQ(other->peek(daily(200)).remaining, 50);
+}
+
+TEST_F(TwoHosts, ASuspendedHostWritesNothing) {
+  const Limit limit = daily(100);
+  host->counters().suspend("another fleet");
+  const Transaction charged = host->charge({on(limit, 10)});
+  EXPECT_TRUE(charged.admitted && charged.degraded);
+  host->settle(charged, 5);
+  int polls = 0;
+  ASSERT_TRUE(host->eventually([&] { return ++polls > 50; }));  // past a probe's turn
+  EXPECT_EQ(host->counters().health().failure, "another fleet");
+  EXPECT_EQ(server->command({"DBSIZE"}).integer, 0);
+  host->counters().resume();
+  end_outage();
+  EXPECT_EQ(other->peek(limit).remaining, 85);
+}
+
 TEST_F(TwoHosts, WhatHasBeenEarnedBackIsNoLongerOwed) {
   const Limit window = limit_of(Algorithm::kFixedWindow, 60, 1min);
   const Limit refilling = bucket(60, 2min);

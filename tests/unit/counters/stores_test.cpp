@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 #include <optional>
@@ -100,7 +101,61 @@ TEST_P(EveryStore, UseCarriesOverAChangeOfRate) {
     EXPECT_FALSE(refused.fits);
     EXPECT_EQ(refused.remaining, 0);
   }
-  EXPECT_EQ(charge(bucket(5, 1h)).retry_after, 12min) << "the debt is capped at the new burst";
+  EXPECT_EQ(charge(bucket(5, 1h)).retry_after, 1h) << "when the old rate has earned it all back";
+}
+
+TEST_P(EveryStore, ASmallerLimitForgetsNoUse) {
+  for (const Algorithm algorithm : kRateAlgorithms) {
+    const Limit large = limit_of(algorithm, 600, 1min);
+    const Limit small = limit_of(algorithm, 60, 1min);
+    ASSERT_TRUE(charge(large, 600).fits);
+    now += 1s;
+    EXPECT_FALSE(charge(small).fits);
+    host->run({.charges = {on(small)}, .reported = true});
+    EXPECT_EQ(host->admit(600, {on(large)}), 0);
+    EXPECT_LE(charge(small).retry_after, 2min) << "nor does it lock anybody out for long";
+  }
+}
+
+TEST_P(EveryStore, ADelayThatIsTooLongRefuses) {
+  const Limit limit = limit_of(kLeakyBucket, 60, 1min);
+  const auto ask = [&](std::int64_t amount) {
+    return Transaction{.charges = {on(limit, amount)}, .max_delay = 2500ms};
+  };
+  const auto answers = host->run_together(std::vector(30, ask(1)));
+  EXPECT_EQ(std::ranges::count_if(answers, &Transaction::admitted), 3);
+  EXPECT_EQ(answers[2].charges[0].delay, 2s);
+  EXPECT_EQ(answers[3].charges[0].retry_after, 500ms);
+  now += 500ms - 1us;
+  EXPECT_FALSE(host->run(ask(1)).admitted);
+  now += 1us;
+  EXPECT_EQ(host->run(ask(40)).charges[0].delay, 2500ms);
+  EXPECT_FALSE(host->run(ask(1)).admitted);
+  EXPECT_TRUE(charge(limit).fits) << "a caller that can wait is admitted";
+}
+
+TEST_P(EveryStore, ReportedUseIsAlwaysCharged) {
+  for (const Algorithm algorithm : kRateAlgorithms) {
+    const Limit limit = limit_of(algorithm, 1000, 1h);
+    const Transaction report{.charges = {on(limit, 600), on(limit, 600, "tenant:t")},
+                             .reported = true};
+    for (int times = 0; times < 3; ++times) {
+      EXPECT_EQ(charge(limit, 0).fits, times < 2);
+      EXPECT_TRUE(host->run(report).admitted);
+    }
+    EXPECT_EQ(host->peek(limit_of(algorithm, 2000, 1h)).remaining, 200);
+    EXPECT_TRUE(
+        host->run({.charges = {on(limit_of(algorithm, 0, 1s))}, .reported = true}).admitted);
+  }
+}
+
+TEST_P(EveryStore, ABucketRefundsNothingThatItHasEarnedBack) {
+  const Limit limit = bucket(5, 1h);
+  const Transaction charged = host->charge({on(limit, 5)});
+  now += 48min;
+  ASSERT_TRUE(charge(limit, 4).fits);
+  host->settle(charged, -5);
+  EXPECT_EQ(remaining(limit), 1);
 }
 
 TEST_P(EveryStore, RetryAfterIsExactToTheMicrosecond) {
@@ -258,7 +313,7 @@ TEST_P(EveryStore, AnOverdraftIsWorkedOffEvenAfterADowngrade) {
   const Charge refused = charge(limit, 0);
   EXPECT_EQ(refused.remaining, 0);
   EXPECT_EQ(refused.retry_after, 51s);
-  EXPECT_EQ(charge(bucket(100, 100s, 5)).retry_after, 51s);
+  EXPECT_EQ(charge(bucket(100, 100s, 5)).retry_after, 146s);
 }
 
 TEST_P(EveryStore, HugeOverdraftsSaturate) {

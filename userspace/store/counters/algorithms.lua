@@ -79,7 +79,6 @@ local function read(limit, counter, now)
     at, since = counter.at, counter.at
   end
   if kind == BUCKET then
-    if used > capacity then used = math.min(used, capacity + counter.overdrawn) end
     local earned, progress = multiply_divide(at - since, limit.count, counter.carried, limit.period)
     if earned >= used then return capacity, at, 0, 0, '' end
     return capacity - used + earned, at, used - earned, progress, ''
@@ -100,14 +99,18 @@ local function read(limit, counter, now)
   return capacity - used, at, used, 0, position == 1 and leases or sub(leases, position)
 end
 
-local function write(limit, counter, at, used, carried, leases)
-  local kind, expires_at, overdrawn = limit.kind, counter.expires_at, 0
+-- `change` is what a bucket's `used` has just gained or lost.
+local function write(limit, counter, at, used, carried, leases, change)
+  local kind, expires_at = limit.kind, counter.expires_at
   if used == 0 then
     expires_at = carried > 0 and window_end(limit, at) or 0
   elseif kind == BUCKET then
     local period, count = limit.period, limit.count
     expires_at = at + multiply_divide(used - 1, period, period - carried + count - 1, count)
-    if used > limit.capacity then overdrawn = used - limit.capacity end
+    if used - change > limit.capacity then
+      local added = multiply_divide(math.max(change, 0), period, count - 1, count)
+      expires_at = math.min(expires_at, counter.expires_at + added)
+    end
   elseif kind < SLIDING_WINDOW then
     if at >= expires_at then expires_at = window_end(limit, at) end
   elseif kind == SLIDING_WINDOW then
@@ -116,7 +119,15 @@ local function write(limit, counter, at, used, carried, leases)
     expires_at = unpack_bytes(LEASE, leases, #leases - LEASE_BYTES + 1)
   end
   counter.expires_at, counter.at, counter.used, counter.carried = expires_at, at, used, carried
-  counter.overdrawn, counter.leases, counter.changed = overdrawn, leases, true
+  counter.leases, counter.changed = leases, true
+end
+
+-- How long a leaky bucket would delay a charge.
+local function delay_of(limit, counter, now, at, used, carried)
+  if used == 0 then return 0 end
+  local period, count = limit.period, limit.count
+  local drained_at = at + multiply_divide(used - 1, period, period - carried + count - 1, count)
+  return math.min(drained_at, counter.expires_at) - now
 end
 
 local function with_lease_added(leases, at, period, amount)
@@ -137,7 +148,7 @@ end
 local function take(amount, limit, counter, at, used, carried, leases)
   if amount > MAX_USED - used then amount = MAX_USED - used end
   if limit.kind == LEASES then leases = with_lease_added(leases, at, limit.period, amount) end
-  return write(limit, counter, at, used + amount, carried, leases)
+  return write(limit, counter, at, used + amount, carried, leases, amount)
 end
 
 -- Returns the leases, and by how much they are less; nothing if the receipt names none.
@@ -160,7 +171,10 @@ local function give_back(amount, receipt, limit, counter, at, used, carried, lea
     local shortened, freed = with_lease_shortened(leases, receipt, amount)
     if shortened then write(limit, counter, at, used - freed, 0, shortened) end
   elseif limit.kind == BUCKET then
-    if at < receipt then write(limit, counter, at, lessened, lessened > 0 and carried or 0, '') end
+    if at >= receipt then return end
+    local held = multiply_divide(receipt - at - 1, limit.count, 0, limit.period) + 1
+    local refund = math.min(amount, held, used)
+    write(limit, counter, at, used - refund, used > refund and carried or 0, '', -refund)
   elseif limit.kind ~= SLIDING_WINDOW then
     if at < receipt and receipt == counter.expires_at then
       write(limit, counter, at, lessened, 0, '')

@@ -23,7 +23,7 @@ void Batcher::submit(std::uint16_t slot, RedisOperation operation, Deadline dead
   batch->call.add(std::move(operation), shared_.keys);
   batch->deadline = std::min(batch->deadline, deadline);
   if (batch->call.full()) {
-    send(std::move(waiting_.extract(slot).mapped()));
+    send(waiting_.extract(slot).mapped());
   } else if (in_flight_ == 0 || shared_.keys.clustered()) {
     // A cluster's subjects seldom share a slot, so waiting would gain little.
     flush_after_turn();
@@ -63,17 +63,25 @@ void Batcher::flush_soon() {
 void Batcher::flush() {
   ++flushes_;
   flush_timed_ = false;
-  for (auto& [slot, batch] : std::exchange(waiting_, {})) send(std::move(batch));
+  for (auto& [slot, batch] : std::exchange(waiting_, {})) send(batch);
 }
 
-void Batcher::send(std::shared_ptr<Batch> batch) {
+void Batcher::send(const std::shared_ptr<Batch>& batch) {
   ++in_flight_;
   ScriptCall& call = batch->call;
   const auto left = std::chrono::floor<Micros>(batch->deadline - std::chrono::steady_clock::now());
-  auto replied = [weak = std::weak_ptr(self_),
-                  batch = std::move(batch)](const redis::Reply& reply) {
+  auto replied = [weak = std::weak_ptr(self_), batch](const redis::Reply& reply) {
     if (const auto self = weak.lock()) (*self)->receive(*batch, reply);
   };
+  if (shared_.health.suspended()) {
+    loop_.post([weak = std::weak_ptr(self_), batch] {
+      const auto self = weak.lock();
+      if (!self) return;
+      (*self)->end_call();
+      batch->call.fail(RedisOutcome::kNotRun);
+    });
+    return;
+  }
   if (left <= Micros()) {
     loop_.post([replied = std::move(replied)] {
       replied({.kind = redis::Reply::Kind::kNotSent,
@@ -88,8 +96,12 @@ void Batcher::send(std::shared_ptr<Batch> batch) {
               std::move(replied));
 }
 
-void Batcher::receive(Batch& batch, const redis::Reply& reply) {
+void Batcher::end_call() {
   if (--in_flight_ == 0 && !waiting_.empty()) flush_after_turn();
+}
+
+void Batcher::receive(Batch& batch, const redis::Reply& reply) {
+  end_call();
   if (reply.failed()) {
     shared_.health.note_failure(reply.text);
     batch.call.fail(reply.kind == redis::Reply::Kind::kUnknown ? RedisOutcome::kUnknown

@@ -34,7 +34,8 @@ class Batcher {
   void end_turn(std::uint64_t submitted_before);
   void flush_soon();
   void flush();
-  void send(std::shared_ptr<Batch> batch);
+  void send(const std::shared_ptr<Batch>& batch);
+  void end_call();
   void receive(Batch& batch, const redis::Reply& reply);
 
   EventLoop& loop_;

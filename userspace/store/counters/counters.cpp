@@ -3,6 +3,7 @@
 #include <optional>
 #include <utility>
 
+#include "limits/ticket_numbers.hpp"
 #include "store/counters/counter_saver.hpp"
 #include "store/counters/memory_counters.hpp"
 #include "store/counters/redis_store.hpp"
@@ -16,6 +17,7 @@ class MemoryStore final : public CounterStore {
 
   void charge(Transaction& transaction, Done done) override {
     transaction.degraded = transaction.unavailable = false;
+    if (!transaction.repeat_key.empty()) transaction.ticket = numbers_.next();
     counters_.charge(transaction);
     done();
   }
@@ -32,6 +34,7 @@ class MemoryStore final : public CounterStore {
 
  private:
   MemoryCounters& counters_;
+  TicketNumbers numbers_;
 };
 
 }  // namespace
@@ -66,6 +69,14 @@ std::unique_ptr<CounterStore> Counters::store_for(EventLoop& loop) {
 void Counters::save() {
   state_->local().sweep();
   if (state_->saver) state_->saver->save();
+}
+
+void Counters::suspend(const std::string& reason) {
+  if (state_->redis) state_->redis->health.suspend(reason);
+}
+
+void Counters::resume() {
+  if (state_->redis) state_->redis->health.resume();
 }
 
 CountersHealth Counters::health() const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "base/event_loop.hpp"
 #include "limits/counter_store.hpp"
@@ -19,6 +20,8 @@ struct CountersHealth {
   std::uint64_t evictions = 0;
   std::uint64_t backlog = 0;          // subjects and settlements that Redis has yet to hear of
   std::uint64_t backlog_dropped = 0;  // charges that it never will, for want of memory
+  std::uint64_t written_back = 0;     // quotas that Redis lacked, and got from this host
+  std::string eviction_policy;        // Redis's maxmemory-policy, if that is one that evicts
 };
 
 // Whose time the counters in Redis go by.
@@ -38,6 +41,22 @@ class Counters {
   // Frees expired counters, and writes the quotas that have changed to the database. Called every
   // second or two, and at exit.
   void save();
+
+  // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
+  // Redis is away.
+  [[nodiscard]] std::string export_quotas();
+  // Throws std::runtime_error unless import_quotas() would accept these bytes.
+  static void check_quotas(std::string_view bytes);
+  // Raises each quota to at least the exported use, so doing it again changes nothing. Throws,
+  // having changed nothing, on bad bytes or if Redis is away.
+  void import_quotas(std::string_view bytes);
+
+  // Until resume(), nothing is sent to Redis, which counts as away for this reason. Neither has any
+  // effect on the memory store.
+  void suspend(const std::string& reason);
+  void resume();
+  // Forgets all that this host would write to Redis, before it joins another fleet.
+  void discard_quotas();
 
   [[nodiscard]] CountersHealth health() const;
 

@@ -122,7 +122,8 @@ Arrears Courier::still_owed(Arrears arrears, std::string_view subject) {
 
 bool Courier::pay(std::string_view subject, Deadline deadline, Delivered done) {
   // Taking the debts would hide them from a thread that has its connection back.
-  if (batcher_.client().away(shared_.keys.slot_of_subject(subject))) return false;
+  if (shared_.health.suspended() || batcher_.client().away(shared_.keys.slot_of_subject(subject)))
+    return false;
   Arrears owed = shared_.backlog.begin_payment(subject);
   if (owed.empty()) return false;
   owed = still_owed(std::move(owed), subject);

@@ -12,6 +12,7 @@
 
 #include "base/file_descriptor.hpp"
 #include "limits/algorithms.hpp"
+#include "limits/ticket_numbers.hpp"
 
 namespace headgate {
 namespace {
@@ -152,7 +153,7 @@ bool MemoryCounters::claim_ticket(const Settlement& settlement) {
   const bool durable = std::ranges::any_of(settlement.adjustments, [this](const Adjustment& item) {
     return durability_of(*item.limit) != Durability::kVolatile;
   });
-  const TicketKey ticket{settlement.charged_at, hash(settlement.ticket_id).low};
+  const TicketKey ticket{settlement.charged_at, hash(ticket_id_of(settlement.ticket)).low};
   const std::lock_guard lock(tickets_mutex_);
   return tickets_.claim(ticket, settlement.ticket_expires_at, durable, now());
 }
@@ -194,7 +195,7 @@ void MemoryCounters::learn(const Limit& limit, std::string_view subject, Counter
   if (news != News::kCharged && limit.algorithm != Algorithm::kConcurrency) {
     const bool refused = news == News::kRefused;
     const Tally* note = table.find(key_of_note(key));
-    if (refused && note != nullptr && note->used == 0 && note->at >= at) return;
+    if (refused && note != nullptr && note->used == 0 && note->at > at) return;
     const Tally next{.expires_at = at + kRefusalMemory, .at = at, .used = refused ? 1 : 0};
     table.put(key_of_note(key), {.tally = next}, 0, Durability::kVolatile, at);
   }
@@ -217,8 +218,9 @@ void MemoryCounters::learn_ticket(const Settlement& settlement) { claim_ticket(s
 
 bool MemoryCounters::recall_refusal(Transaction& transaction) {
   Workspace work(*this, transaction.charges, transaction.repeat_key);
+  transaction.repeated = false;
   const auto still_refuses = [&](std::size_t index) {
-    const Charge& charge = transaction.charges[index];
+    Charge& charge = transaction.charges[index];
     const CounterKey& key = work.keys[index];
     const Tally* note = table_of(key).find(key_of_note(key));
     if (note == nullptr || note->used == 0 || charge.limit->shadow ||
@@ -226,14 +228,13 @@ bool MemoryCounters::recall_refusal(Transaction& transaction) {
       return false;
     Counter counter;
     table_of(key).load(key, counter);
-    return Reading(*charge.limit, counter, work.now).room() <
-           std::max<std::int64_t>(charge.amount, 1);
+    weigh_charge(charge, Reading(*charge.limit, counter, work.now), transaction);
+    return !charge.fits;
   };
   std::size_t index = 0;
   while (index < work.keys.size() && !still_refuses(index)) ++index;
   if (index == work.keys.size()) return false;
   if (!transaction.repeat_key.empty() && is_live(work.repeat_key, work.now)) return false;
-  transaction.repeated = false;
   apply_transaction(transaction, work.load(), work.now);
   return true;
 }

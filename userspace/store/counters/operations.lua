@@ -12,10 +12,11 @@
 local LIMIT = '<c8BBddd' -- counter id, kind, shadow, count, capacity, period
 local HEAD = '<BHHH' -- verb, times, marker's key or 0, items
 local MARKING = '<dHc0' -- after a head with a marker: its life or its end, and the sender's name
-local ITEM = '<HHdd' -- key, limit, amount, receipt
+local ITEM = '<HHdd' -- key, limit, amount; and a refund's receipt or a charge's condition
 local RECORD = '<c8dddddH' -- counter id, expires_at, at, used, carried, overdrawn, leases
 local ITEM_BYTES, RECORD_BYTES = 20, 50
 local CHARGE, ADJUST = 1, 2 -- the other verb is reset
+local REPORTED = -1 -- a condition; one above 0 is the shortest delay that refuses
 local ALREADY_APPLIED, MARKED_BY_ANOTHER = 0, -1
 
 local call = redis.call
@@ -81,10 +82,12 @@ end
 -- Admits as many of `times` identical requests as fit, and returns their number. Each item is read
 -- on the way down, and charged on the way back.
 local function charge(item_count, times)
-  local limit, counter, amount = next_item()
+  local limit, counter, amount, condition = next_item()
   local room, at, used, carried, leases = read(limit, counter, now)
   local fitting = times
-  if room < 1 then
+  if condition == REPORTED then
+    if limit.count == 0 then amount = 0 end
+  elseif room < 1 or condition > 0 and delay_of(limit, counter, now, at, used, carried) >= condition then
     fitting = 0
   elseif room < amount * times then
     fitting = floor(room / amount)

@@ -13,7 +13,7 @@ void pack_counter(std::string& bytes, const Counter& counter) {
   pack_instant(bytes, counter.tally.at);
   pack_figure(bytes, counter.tally.used);
   pack_figure(bytes, counter.tally.carried);
-  pack_figure(bytes, counter.tally.overdrawn);
+  pack_instant(bytes, counter.tally.created_at);
   pack(bytes, static_cast<std::uint16_t>(counter.leases.size()));
   for (const Lease& lease : counter.leases) {
     pack_instant(bytes, lease.ends_at);
@@ -27,7 +27,7 @@ Counter unpack_counter(std::string_view& bytes) {
   counter.tally.at = unpack_instant(bytes);
   counter.tally.used = unpack_figure(bytes);
   counter.tally.carried = unpack_figure(bytes);
-  counter.tally.overdrawn = unpack_figure(bytes);
+  counter.tally.created_at = unpack_instant(bytes);
   counter.leases.resize(unpack<std::uint16_t>(bytes));
   for (Lease& lease : counter.leases) {
     lease.ends_at = unpack_instant(bytes);

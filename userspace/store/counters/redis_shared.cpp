@@ -39,10 +39,18 @@ void RedisHealth::note_probe_passed() {
   spdlog::info("deciding with Redis again");
 }
 
+void RedisHealth::suspend(const std::string& reason) {
+  const std::lock_guard lock(mutex_);
+  suspension_reason_ = reason;
+  suspended_ = true;
+}
+
+void RedisHealth::resume() { suspended_ = false; }
+
 void RedisHealth::report(CountersHealth& health) const {
   const std::lock_guard lock(mutex_);
-  health.up = !failure_;
-  health.failure = failure_.value_or("");
+  health.up = !failure_ && !suspended_;
+  health.failure = failure_.value_or(suspended_ ? suspension_reason_ : "");
 }
 
 RedisShared::RedisShared(const StorePolicy& store_policy, Clock clock, TimeSource source)

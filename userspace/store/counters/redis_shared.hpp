@@ -23,10 +23,16 @@ class RedisHealth {
   // True for one caller at a time: about once a second, and more often while down.
   [[nodiscard]] bool claim_probe();
   void note_probe_passed();
+  void suspend(const std::string& reason);
+  void resume();
+  // Takes no lock.
+  [[nodiscard]] bool suspended() const { return suspended_.load(); }
   void report(CountersHealth& health) const;
 
  private:
   mutable std::mutex mutex_;
+  std::atomic<bool> suspended_ = false;
+  std::string suspension_reason_;
   std::optional<std::string> failure_;
   Deadline failed_at_;
   Deadline probed_at_;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "limits/algorithms.hpp"
+#include "limits/ticket_numbers.hpp"
 #include "store/counters/batcher.hpp"
 #include "store/counters/courier.hpp"
 
@@ -32,6 +33,9 @@ struct SplitTransaction {
 
 void add_to_part(SlotPart& part, const Transaction& whole, std::size_t position) {
   part.transaction.dry_run = whole.dry_run;
+  part.transaction.reported = whole.reported;
+  part.transaction.max_delay = whole.max_delay;
+  part.transaction.ticket = whole.ticket;
   part.transaction.repeat_key = whole.repeat_key;
   part.transaction.charges.push_back(whole.charges[position]);
   part.positions.push_back(position);
@@ -40,7 +44,7 @@ void add_to_part(SlotPart& part, const Transaction& whole, std::size_t position)
 void copy_figures(const SlotPart& part, Transaction& whole) {
   for (std::size_t index = 0; index < part.positions.size(); ++index)
     whole.charges[part.positions[index]] = part.transaction.charges[index];
-  whole.at = part.transaction.at;
+  whole.at = whole.charged_at = part.transaction.at;
   whole.admitted = whole.admitted && part.transaction.admitted;
   whole.repeated = whole.repeated && part.transaction.repeated;
 }
@@ -77,18 +81,20 @@ class RedisStore final : public CounterStore {
   RedisShared& shared_;
   Batcher batcher_;
   Courier courier_;
+  TicketNumbers numbers_;
   // The timer holds it weakly, since the loop may outlive this object.
   std::shared_ptr<RedisStore*> self_ = std::make_shared<RedisStore*>(this);
 };
 
 void RedisStore::charge(Transaction& transaction, Done done) {
   transaction.degraded = transaction.unavailable = false;
+  if (!transaction.repeat_key.empty()) transaction.ticket = numbers_.next();
   if (transaction.charges.empty()) {
     shared_.local.charge(transaction);
     done();
     return;
   }
-  if (!transaction.dry_run && shared_.local.recall_refusal(transaction)) {
+  if (!transaction.dry_run && !transaction.reported && shared_.local.recall_refusal(transaction)) {
     done();
     return;
   }
@@ -227,9 +233,10 @@ void RedisStore::decide_locally(Transaction& transaction) {
     return !charge.limit->shadow && charge.limit->on_failure == choice;
   };
   transaction.degraded = true;
-  transaction.unavailable = std::ranges::any_of(transaction.charges, [&](const Charge& charge) {
-    return enforced_with(charge, OnFailure::kDeny);
-  });
+  transaction.unavailable =
+      !transaction.reported && std::ranges::any_of(transaction.charges, [&](const Charge& charge) {
+        return enforced_with(charge, OnFailure::kDeny);
+      });
   shared_.local.charge(transaction);
   for (Charge& charge : transaction.charges) {
     if (!enforced_with(charge, OnFailure::kAllow)) continue;
@@ -248,7 +255,7 @@ void RedisStore::settle(Settlement& settlement, Done done) {
   const Deadline deadline = shared_.next_deadline();
   for (const Adjustment& item : settlement.adjustments) courier_.pay_debts(item.subject, deadline);
   const auto delivery = courier_.new_delivery();
-  delivery->ticket_id = settlement.ticket_id;
+  delivery->ticket_id = ticket_id_of(settlement.ticket);
   delivery->expires_at = settlement.ticket_expires_at + kTicketGrace;
   delivery->adjustments = settlement.adjustments;
   courier_.deliver(delivery, deadline,
@@ -329,6 +336,11 @@ void RedisStore::tick() {
   // A client that has yet to connect has no failure to tell of.
   if (!client.up() && !client.last_failure().empty())
     shared_.health.note_failure(client.last_failure());
+  if (shared_.health.suspended()) {
+    // No probe may be written, so a connection has to do as the sign that Redis is back.
+    if (client.up()) shared_.health.note_probe_passed();
+    return;
+  }
   if (shared_.health.claim_probe()) {
     courier_.probe([this](RedisOutcome outcome) {
       if (outcome == RedisOutcome::kDone) shared_.health.note_probe_passed();

@@ -18,6 +18,7 @@ constexpr std::size_t kMaxKeysPerCall = 256;
 // These follow operations.lua.
 constexpr std::size_t kTimesOffset = 1;
 constexpr std::size_t kHeadBytes = 7;
+constexpr std::int64_t kReported = -1;
 constexpr std::int64_t kAlreadyApplied = 0;
 constexpr std::int64_t kMarkedByAnother = -1;
 
@@ -35,6 +36,12 @@ std::uint8_t script_kind_of(const Limit& limit) {
       break;
   }
   return 4;
+}
+
+std::int64_t condition_of(const Charge& charge, const Transaction& transaction) {
+  if (transaction.reported) return kReported;
+  if (!has_max_delay(charge, transaction)) return 0;
+  return std::clamp(*transaction.max_delay, Micros(), kLongestWait).count() + 1;
 }
 
 }  // namespace
@@ -56,6 +63,7 @@ void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
   const std::size_t offset = program_.size();
   const bool charging = added.verb == RedisOperation::Verb::kCharge;
   const std::uint16_t times = charging && added.transaction->dry_run ? 0 : 1;
+  bool mergeable = charging && times == 1 && added.marker_key.empty();
   if (added.verb == RedisOperation::Verb::kAdjust) {
     add_head(added, times, added.adjustments.size());
     for (const Adjustment& item : added.adjustments) {
@@ -65,10 +73,13 @@ void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
     }
   } else {
     add_head(added, times, added.transaction->charges.size());
-    for (const Charge& item : added.transaction->charges)
-      add_item(waiter, *item.limit, item.subject, amount_to_take(item), 0, names);
+    for (const Charge& item : added.transaction->charges) {
+      const std::int64_t condition = condition_of(item, *added.transaction);
+      mergeable = mergeable && condition == 0;
+      add_item(waiter, *item.limit, item.subject, amount_to_take(item), condition, names);
+    }
   }
-  if (charging && times == 1 && added.marker_key.empty() && merge_last_step(waiter, offset)) return;
+  if (mergeable && merge_last_step(waiter, offset)) return;
   waiter.step = static_cast<Position>(steps_.size());
   steps_.push_back({.offset = offset, .times = times});
   if (!charging) first_mergeable_step_ = steps_.size();
