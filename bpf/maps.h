@@ -34,6 +34,7 @@ const volatile struct hg_config config;
 DECLARE_MAP(hg_control, BPF_MAP_TYPE_ARRAY);          // one hg_control
 DECLARE_MAP(hg_buckets, BPF_MAP_TYPE_ARRAY);          // hg_page
 DECLARE_MAP(hg_standings, BPF_MAP_TYPE_HASH);         // hg_prefix to hg_standing
+DECLARE_MAP(hg_store_peers, BPF_MAP_TYPE_HASH);       // a set of hg_address
 DECLARE_MAP(hg_counters, BPF_MAP_TYPE_PERCPU_ARRAY);  // hg_counter_row
 DECLARE_MAP(hg_tables, BPF_MAP_TYPE_ARRAY);           // one value: see headgate/config.h
 DECLARE_MAP(hg_tiers, BPF_MAP_TYPE_HASH);             // a tier's hash to the rules that name it

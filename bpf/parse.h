@@ -22,6 +22,7 @@
 
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 #define IPV6_FRAGMENT_OFFSET 0xfff8
+#define NAT64_PREFIX 0x0064ff9b00000000
 #define TCP_FLAGS_OFFSET 13
 #define TCP_SYN 0x02
 #define TCP_ACK 0x10
@@ -38,20 +39,50 @@ struct packet {
   __u32 source_port;
 };
 
+// Room for the headers of a frame that has to be copied to be read: see parse_scattered().
+struct header_copies {
+  struct xdp_md* context;
+  __u64 frame_bytes;
+  __u8 link[ETH_HLEN + MAX_VLAN_TAGS * 4 + 2];
+  __u8 network[sizeof(struct ipv6hdr)];
+  __u8 transport[16];
+};
+
 // A place in the packet. `left` is what the IP header says remains: padding beyond that is the
 // sender's to choose, and must not be read as the header that a short fragment left out.
 struct cursor {
   const __u8* at;
   const __u8* end;
   __s64 left;
+  // Null where the frame is read in place. It is a constant, so that parser has no trace of these.
+  struct header_copies* copies;
+  __u64 offset;  // of the copied header within the frame
 };
+
+// Points the cursor at a copy of the frame from `offset` on, as far as either goes.
+HG_INLINE void copy_header(struct cursor* cursor, __u64 offset, __u8* copy, const __u64 room) {
+  __s64 bytes = cursor->copies->frame_bytes - offset;
+  opaque(bytes);
+  if (bytes > (__s64)room) bytes = room;
+  opaque(bytes);
+  if (bytes < 1 || bpf_xdp_load_bytes(cursor->copies->context, offset, copy, bytes)) bytes = 0;
+  cursor->offset = offset;
+  cursor->at = copy;
+  cursor->end = copy + bytes;
+}
 
 HG_INLINE bool holds(const struct cursor* cursor, const int bytes) {
   return likely(cursor->at + bytes <= cursor->end) && likely(cursor->left >= bytes);
 }
 
+// Moves on from the IP header, or from beyond it.
 HG_INLINE void skip(struct cursor* cursor, __u64 bytes) {
-  cursor->at += bytes;
+  struct header_copies* copies = cursor->copies;
+  if (copies) {
+    copy_header(cursor, cursor->offset + bytes, copies->transport, sizeof(copies->transport));
+  } else {
+    cursor->at += bytes;
+  }
   cursor->left -= bytes;
 }
 
@@ -168,7 +199,8 @@ __noinline __u32 walk_extensions(struct xdp_md* context, __u64 start, __u64 end,
 // Returns whether the cursor reached the transport header. If not, the packet's kind is set.
 HG_INLINE bool skip_extensions(struct xdp_md* context, struct cursor* cursor, struct packet* packet,
                                __u8* protocol) {
-  const __u64 start = cursor->at - (const __u8*)(long)context->data;
+  const __u64 start =
+      cursor->copies ? cursor->offset : (__u64)(cursor->at - (const __u8*)(long)context->data);
   const __u32 chain = walk_extensions(context, start, start + cursor->left, *protocol);
   *protocol = chain >> CHAIN_PROTOCOL_SHIFT;
   if (chain & (CHAIN_HIDDEN | CHAIN_LATER_FRAGMENT)) {
@@ -180,6 +212,12 @@ HG_INLINE bool skip_extensions(struct xdp_md* context, struct cursor* cursor, st
   return true;
 }
 
+// Whether the source is in ::ffff:0:0/96, or in NAT64's 64:ff9b::/96.
+HG_INLINE bool stands_for_ipv4(const struct packet* packet) {
+  if (!packet->high) return packet->low >> 32 == HG_IPV4_MARK >> 32;
+  return packet->high == NAT64_PREFIX && !(packet->low >> 32);
+}
+
 HG_INLINE __u32 parse_ipv6(struct xdp_md* context, struct cursor* cursor, struct packet* packet) {
   enum { DHCP_CLIENT = 546 };
   const struct ipv6hdr* ip = (const void*)cursor->at;
@@ -188,11 +226,13 @@ HG_INLINE __u32 parse_ipv6(struct xdp_md* context, struct cursor* cursor, struct
   packet->low = bpf_be64_to_cpu(((const __be64*)&ip->saddr)[1]);
   packet->family = HG_IPV6;
   packet->leading = packet->high;
-  if (unlikely(!packet->high && packet->low >> 32 == HG_IPV4_MARK >> 32)) {
+  if (unlikely(!(packet->high >> 56)) && stands_for_ipv4(packet)) {
+    packet->high = 0;
+    packet->low |= HG_IPV4_MARK;
     packet->family = HG_IPV4;
     packet->leading = packet->low << 32;
   }
-  cursor->at += sizeof(*ip);
+  skip(cursor, sizeof(*ip));
   cursor->left = stated_length(ip->payload_len);
 
   __u8 protocol = ip->nexthdr;
@@ -238,12 +278,25 @@ HG_INLINE __be16 skip_link_layer(struct cursor* cursor) {
   return type;
 }
 
-HG_INLINE __u32 parse_frame(struct xdp_md* context, struct cursor* cursor, struct packet* packet) {
-  const __be16 type = skip_link_layer(cursor);
+HG_INLINE __u32 parse_network(struct xdp_md* context, __be16 type, struct cursor* cursor,
+                              struct packet* packet) {
   if (type == bpf_htons(ETH_P_IP)) return parse_ipv4(cursor, packet);
   if (type == bpf_htons(ETH_P_IPV6)) return parse_ipv6(context, cursor, packet);
   if (is_vlan(type)) return HG_MALFORMED;
   return type == bpf_htons(ETH_P_ARP) ? HG_LINK : HG_NO_RULE;
+}
+
+// A frame of several buffers may have its headers in any of them: at a jumbo MTU, mlx5 leaves the
+// first one empty. This is the same parser, on a copy of each header.
+__noinline __u32 parse_scattered(struct xdp_md* context, struct packet* packet) {
+  if (!packet) return HG_NO_RULE;
+  *packet = (struct packet){.bytes = packet->bytes, .link = NOT_LINK};
+  struct header_copies copies = {context, packet->bytes};
+  struct cursor cursor = {.copies = &copies};
+  copy_header(&cursor, 0, copies.link, sizeof(copies.link));
+  const __be16 type = skip_link_layer(&cursor);
+  copy_header(&cursor, cursor.at - copies.link, copies.network, sizeof(copies.network));
+  return parse_network(context, type, &cursor, packet);
 }
 
 // Asking the kernel for a frame's length costs a fifth of a drop, so a plain frame whose IP packet
@@ -253,9 +306,15 @@ HG_INLINE __u32 parse(struct xdp_md* context, struct packet* packet) {
   const __u8* start = (void*)(long)context->data;
   struct cursor cursor = {start, (void*)(long)context->data_end, 1 << 20};
   packet->bytes = cursor.end - start;
-  const __u32 reason = parse_frame(context, &cursor, packet);
-  if (config.counts_bytes ||
-      unlikely(packet->bytes > ETH_FRAME_LEN || cursor.left > cursor.end - cursor.at))
-    packet->bytes = bpf_xdp_get_buff_len(context);
-  return reason;
+  const __be16 type = skip_link_layer(&cursor);
+  const __u32 reason = parse_network(context, type, &cursor, packet);
+  const __s64 unread_bytes = cursor.end - cursor.at;
+  if (!config.counts_bytes && likely(packet->bytes <= ETH_FRAME_LEN && cursor.left <= unread_bytes))
+    return reason;
+
+  const __u32 frame_bytes = bpf_xdp_get_buff_len(context);
+  if (likely(frame_bytes == packet->bytes)) return reason;
+  packet->bytes = frame_bytes;
+  // The parser stops at the last header that it wants, and none is longer than that of IPv6.
+  return unread_bytes >= (__s64)sizeof(struct ipv6hdr) ? reason : parse_scattered(context, packet);
 }

@@ -57,6 +57,16 @@ HG_INLINE bool aims_at_ban_ports(const void* tables, const struct packet* packet
          1;
 }
 
+// No ban drops a caller in api.allow, nor the store through which the ban could be lifted. Only
+// banned sources are looked up, so other packets pay nothing for either.
+__noinline int is_exempt_from_bans(const struct packet* packet) {
+  const void* tables = element(&hg_tables, 0);
+  if (!packet || !tables) return false;
+  if (look_up(tables, table_for(config.api_allow, packet), packet)) return true;
+  const struct hg_address source = {packet->high, packet->low};
+  return config.has_remote_store && bpf_map_lookup_elem(&hg_store_peers, &source);
+}
+
 // Returns whether the packet is banned, and adds to the class the rules that it is promoted to.
 // `now_ns` is 0 if the clock has not been read.
 HG_INLINE bool apply_standings(const struct hg_control* control, const void* tables,
@@ -67,5 +77,7 @@ HG_INLINE bool apply_standings(const struct hg_control* control, const void* tab
   search_standings(&search, lengths);
   class->rules |= search.rules;
   if (class->flags & HG_CLASS_PROXY) return false;
-  return search.bans & BANNED || (search.bans & PORTS_BANNED && aims_at_ban_ports(tables, packet));
+  if (!(search.bans & BANNED) && !(search.bans & PORTS_BANNED && aims_at_ban_ports(tables, packet)))
+    return false;
+  return !config.has_ban_exemptions || !is_exempt_from_bans(packet);
 }

@@ -139,7 +139,11 @@ struct hg_config {
   __u8 bare_ip;  // the interface has no Ethernet header
   __u8 sandboxed;
   __u8 counts_bytes;  // some limit does
-  __u8 reserved[39];
+  __u8 has_remote_store;
+  __u8 has_ban_exemptions;  // such a store, or api.allow
+  __u8 padding;
+  struct hg_range_table api_allow[HG_FAMILIES];  // to 1 for an address in it
+  __u8 reserved[12];
 
   // Last, since an instruction reaches only the first 32 KiB by itself.
   struct hg_limit limits[HG_MAX_LIMITS];

@@ -67,6 +67,17 @@ HG_SIZE(hg_standing, 80);
 HG_OFFSET(hg_standing, ports_banned_until_ns, 8);
 HG_OFFSET(hg_standing, promotions, 16);
 
+// The addresses at which the daemon reaches its store, in a hash whose one-byte values mean
+// nothing. State that lacks this map gets an empty one.
+#define HG_MAX_STORE_PEERS 4096
+
+struct hg_address {
+  __u64 high;
+  __u64 low;
+};
+HG_SIZE(hg_address, 16);
+HG_OFFSET(hg_address, low, 8);
+
 // The prefix lengths that standings have. A length never moves while in use, so a packet cannot
 // miss it; one that is given up becomes HG_NO_LENGTH.
 #define HG_LENGTH_SLOTS 132

@@ -323,8 +323,8 @@ TEST_F(Host, StateOfALaterReleaseIsRefusedAndCanBeDetached) {
 }
 
 TEST_F(Host, MistakesGetTheirCauseAndRemedy) {
-  EXPECT_THAT(failure_of([&] { apply("interfaces: [eht0]"); }),
-              AllOf(HasSubstr("no network interface \"eht0\""), HasSubstr("lo")));
+  run("ip link add br0 type bridge");
+  EXPECT_THAT(failure_of([&] { apply("interfaces: [br0]"); }), HasSubstr("br0 is a bridge"));
   EXPECT_THAT(failure_of([&] { const Edge second(pin_dir); }),
               HasSubstr("another headgate daemon"));
   EXPECT_THAT(failure_of([&] { const Edge misplaced(folder.path() / "pins"); }),

@@ -1,4 +1,6 @@
 #include "datapath/fixture.hpp"
+#include "edge/native_remedy.hpp"
+#include "policy/loader.hpp"
 
 namespace headgate::test {
 namespace {
@@ -41,12 +43,25 @@ TEST_F(Planning, RefusesABurstThatTheClockCannotHold) {
       HasSubstr("ten years"));
 }
 
-TEST_F(Planning, NamesEachDataFileOnce) {
-  const auto list = folder.write("list.txt", "192.0.2.1\n");
-  const auto built = plan(R"(edge: {deny: ["file:list.txt"],
-      rules: [{name: r, from: ["file:list.txt"], limits: [1/s]}]})");
-  EXPECT_THAT(edge_data_files(built->policy().edge),
-              testing::ElementsAre(folder.path() / "networks.csv", list));
+TEST_F(Planning, ExplainsAClientBehindNat64AsItsIpv4Address) {
+  const auto built = plan("edge: {deny: [AS64501]}");
+  const Explanation found = built->explain({ip("64:ff9b::198.51.100.200")});
+  EXPECT_EQ(found.origin.asn, 64501);
+  EXPECT_EQ(found.verdict, "deny");
+  EXPECT_THAT(parse_policy(R"(edge: {deny: ["64:ff9b::/96"]})").warnings,
+              testing::Contains(HasSubstr("matches nothing")));
+}
+
+TEST(NativeRemedy, FitsTheDriverEvenWhenTheKernelGivesNoReason) {
+  using testing::AllOf;
+  using testing::Not;
+  for (const char* refusal : {"Invalid argument", "The number of configured RX queues should be"}) {
+    EXPECT_THAT(native_remedy("ens4", "gve", refusal),
+                AllOf(HasSubstr("ethtool -L ens4 rx N tx N"), Not(HasSubstr("combined"))));
+  }
+  EXPECT_THAT(native_remedy("eth2", "mlx5_core", "Invalid argument"),
+              AllOf(HasSubstr("ethtool -K eth2 lro off rx-gro-hw off"), HasSubstr("mtu 3498")));
+  EXPECT_THAT(native_remedy("eth0", "ixgbe", "Invalid argument"), HasSubstr("dmesg"));
 }
 
 }  // namespace

@@ -117,6 +117,72 @@ TEST_F(Shapes, AllOfAJumboFrameIsCharged) {
   EXPECT_EQ(count_in(sandbox->stats(), "bytes", "within_limit").bytes, 18'100);
 }
 
+TEST_F(Shapes, PortsBeyondTheFirstBufferAreRead) {
+  load(kShapesPolicy);
+  Packet packet = syn_from("2001:db8::1", 8000);
+  packet.extensions = {kHopByHop, kDestinationOptions};
+  const Frame shortest = build(packet);
+  // Each header grows to its most, 2 KiB, which no first buffer has room for twice.
+  constexpr std::size_t kChainAt = 54;
+  constexpr std::size_t kLongestHeader = 2048;
+  const auto tcp = shortest.begin() + kChainAt + (shortest[kChainAt + 1] + 1) * std::ptrdiff_t{16};
+  Frame frame(shortest.begin(), shortest.begin() + kChainAt);
+  for (const std::uint8_t next : {kDestinationOptions, kTcp}) {
+    frame.insert(frame.end(), {next, 255});
+    frame.resize(frame.size() + kLongestHeader - 2);
+  }
+  frame.insert(frame.end(), tcp, shortest.end());
+  frame[18] = static_cast<std::uint8_t>((frame.size() - kChainAt) >> 8);
+  frame[19] = static_cast<std::uint8_t>(frame.size() - kChainAt);
+  EXPECT_EQ(send_frame(frame), "pass within_limit by web");
+}
+
+TEST_F(Shapes, AFrameGetsTheSameVerdictWhereverItsFirstBufferEnds) {
+  constexpr std::uint32_t kLeastLinearBytes = 14;  // that a test run takes
+  load(kShapesPolicy);
+  if (!failure_of([&] { sandbox->run(build({}), kLeastLinearBytes); }).empty())
+    GTEST_SKIP() << "choosing the size of the first buffer takes Linux 6.18";
+
+  std::vector<Packet> packets;
+  for (const char* source : {"203.0.113.9", "2001:db8:dead::9", "192.0.2.1", "2001:db8::1"}) {
+    const Address from = ip(source);
+    for (Packet packet : std::initializer_list<Packet>{
+             {from, kTcp, 443},
+             {from, kTcp, 443, 40'000, kAck},
+             {from, kUdp, 5000, 53},
+             {from, from.is_ipv4() ? kIcmp : kIcmp6},
+             {.source = from, .protocol = kTcp, .port = 80, .vlan_tags = 4, .option_words = 10},
+             {.source = from, .vlan_tags = 5},
+             {.source = from, .protocol = kTcp, .port = 22, .extensions = {kHopByHop, kRouting}},
+             {.source = from, .protocol = kTcp, .fragment = true, .fragment_offset = 9},
+             {.source = from, .protocol = kTcp, .port = 443, .transport_bytes = 8},
+             {.source = from, .protocol = kTcp, .port = 8000, .frame_bytes = 9000}})
+      packets.push_back(std::move(packet));
+  }
+  for (const Framing framing : {Framing::kEthernet, Framing::kBareIp}) {
+    sandbox.reset();
+    load(kShapesPolicy, framing);
+    std::uint64_t sent_bytes = 0;
+    for (Packet& packet : packets) {
+      packet.ethernet = framing == Framing::kEthernet;
+      const Frame frame = build(packet);
+      const std::string whole = send_frame(frame);
+      sent_bytes += frame.size();
+      for (auto linear = kLeastLinearBytes; linear < std::min<std::size_t>(frame.size(), 150);
+           ++linear) {
+        ASSERT_EQ(describe(sandbox->run(frame, linear)), whole)
+            << "packet " << &packet - packets.data() << " cut at " << linear;
+        sent_bytes += frame.size();
+      }
+    }
+    std::uint64_t counted_bytes = 0;
+    for (const EdgeCount& count : sandbox->stats().counts) counted_bytes += count.bytes;
+    // Padding beyond the first buffer may go uncounted.
+    EXPECT_THAT(counted_bytes,
+                testing::AllOf(testing::Le(sent_bytes), testing::Gt(sent_bytes / 100 * 99)));
+  }
+}
+
 TEST_F(Shapes, NoTruncatedOrDamagedFrameEscapesTheCountersOrTheDenyList) {
   load(kShapesPolicy);
   const Packet whole[] = {

@@ -20,7 +20,7 @@ Protocol probe_protocol(const Invocation& invocation) {
   if (invocation.has("syn")) throw InputError("--syn needs --protocol tcp");
   if (name == "udp") return Protocol::kUdp;
   if (name == "icmp") return Protocol::kIcmp;
-  throw InputError("unknown protocol " + quote(*given), "write tcp, udp or icmp");
+  throw InputError("unknown protocol " + quote_unless_secret(*given), "write tcp, udp or icmp");
 }
 
 std::optional<std::uint16_t> probe_port(const Invocation& invocation) {
@@ -30,7 +30,8 @@ std::optional<std::uint16_t> probe_port(const Invocation& invocation) {
   const char* const end = given->data() + given->size();
   const auto [stop, error] = std::from_chars(given->data(), end, port);
   if (error != std::errc() || stop != end)
-    throw InputError(quote(*given) + " is not a port", "write a number from 0 to 65535");
+    throw InputError(quote_unless_secret(*given) + " is not a port",
+                     "write a number from 0 to 65535");
   return port;
 }
 
@@ -38,8 +39,10 @@ Probe described_probe(const Invocation& invocation) {
   const std::string& text = invocation.operands.front();
   const auto source = parse_address(trim(text));
   if (!source)
-    throw InputError(quote(text) + " is not an address", "write 192.0.2.1 or 2001:db8::1");
-  return {*source, probe_protocol(invocation), probe_port(invocation), invocation.has("syn")};
+    throw InputError(quote_unless_secret(text) + " is not an address",
+                     "write 192.0.2.1 or 2001:db8::1");
+  return {unmap_nat64(*source), probe_protocol(invocation), probe_port(invocation),
+          invocation.has("syn")};
 }
 
 }  // namespace

@@ -16,6 +16,10 @@ std::string in_brackets(const json::value& note) {
 }
 
 void print_edge_status(const json::value& status) {
+  // A daemon that has not been restarted since an upgrade may lack a member.
+  if (const auto* failure = status.as_object().if_contains("keeper_failure");
+      failure && !failure->is_null())
+    print_status_line("keeper", "STALLED, so the edge is not updated" + in_brackets(*failure));
   const json::array& interfaces = status.at("interfaces").as_array();
   if (interfaces.empty()) print_status_line("edge", "no interface");
   for (const json::value& interface : interfaces) {
@@ -37,6 +41,17 @@ void print_edge_status(const json::value& status) {
                       "a changed file was REFUSED, and the old data stays:\n" + text_of(error));
 }
 
+void print_certificates(const json::value& status) {
+  const json::value* certificates = status.as_object().if_contains("certificates");
+  if (certificates == nullptr) return;
+  for (const json::value& file : certificates->as_array()) {
+    print_status_line("tls",
+                      fmt::format("{}: {} {}", shown(file.at("path")),
+                                  file.at("expired").as_bool() ? "EXPIRED at" : "valid until",
+                                  shown(file.at("expires_at"))));
+  }
+}
+
 void print_status(const json::value& status) {
   print_status_line(
       "daemon", fmt::format("headgate {}, pid {}, up {}", shown(status.at("version")),
@@ -48,6 +63,7 @@ void print_status(const json::value& status) {
   print_edge_status(status);
   for (const json::value& address : status.at("listen").as_array())
     print_status_line("api", shown(address));
+  print_certificates(status);
   const json::value& store = status.at("store");
   print_status_line("store", fmt::format("{}: {}{}", shown(store.at("kind")),
                                          store.at("up").as_bool() ? "up" : "DOWN",

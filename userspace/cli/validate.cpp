@@ -2,16 +2,40 @@
 
 #include "api/api.hpp"
 #include "cli/commands.hpp"
+#include "edge/interface.hpp"
 #include "edge/plan.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate::cli {
+namespace {
+
+// A missing one is only a warning, since the file may be meant for another host.
+void check_interfaces(const EdgePolicy& policy, Warnings& warnings) {
+  for (const std::string& name : policy.interfaces) {
+    if (const auto interface = find_interface(name)) {
+      require_traffic_meets_xdp(*interface);
+      carries_bare_ip(*interface);
+    } else {
+      const InputError unknown = unknown_interface(name);
+      warnings.push_back(fmt::format("{}, so the daemon will not be ready until it appears; {}",
+                                     unknown.message(), unknown.hint()));
+    }
+  }
+}
+
+}  // namespace
 
 void validate(const Invocation& invocation) {
   const auto& config = invocation.paths.config;
   LoadedPolicy loaded = load_policy({config, invocation.values("interface")});
   const Policy& policy = *loaded.policy;
   validate_api(policy.api);
+  check_interfaces(policy.edge, loaded.warnings);
+  if (loaded.file_is_empty) {
+    loaded.warnings.emplace_back(
+        "the file has no settings, and the daemon will not take it in place of one that had; "
+        "write {} if the built-in configuration is meant");
+  }
   std::size_t ranges = 0;
   if (policy.edge.configured) {
     const EdgePlan plan(loaded.policy, loaded.warnings);

@@ -15,12 +15,20 @@ struct DataFileReport {
   Instant built_at;
 };
 
+struct CertificateReport {
+  std::string path;
+  Instant expires_at;
+};
+
 // What the keeper knows at one moment.
 struct EdgeReport {
   std::vector<Attachment> attachments;
   EdgeStats stats;
   std::vector<DataFileReport> networks;
   std::string data_error;  // why the files on disk are not the ones in force
+  std::vector<CertificateReport> certificates;
+  std::uint64_t revision = 0;  // of the configuration in force; a changed file makes another
+  std::string stall;           // why the keeper has not renewed this report
 };
 
 }  // namespace headgate

@@ -3,28 +3,38 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
-#include <vector>
+#include <map>
+#include <optional>
+#include <set>
 
 namespace headgate {
+
+using PathSet = std::set<std::filesystem::path>;
 
 // Notices that files have been replaced or rewritten. It polls, since that also sees through
 // symbolic links, bind mounts and network filesystems.
 class FileWatch {
  public:
-  // Make it before reading the files, so that a change during the read is not missed.
-  explicit FileWatch(std::vector<std::filesystem::path> files = {});
+  // Each file is reported once as if it had changed, since it may have between being read and now.
+  // A pipe or a device cannot be read twice, and is left out.
+  void watch_only(const PathSet& files);
+  void add(const std::filesystem::path& file);
 
-  // True once for each change, when the files have been still since the call before. A file that
-  // is being written is thus left alone.
-  bool changed_and_settled();
+  // The files that have changed, and have then been still since the call before. One that is being
+  // written is thus left alone, and holds up no other.
+  PathSet poll();
+  // Whether the file has not changed since poll() last reported it.
+  [[nodiscard]] bool is_still(const std::filesystem::path& file) const;
 
  private:
-  using Stamp = std::array<std::int64_t, 4>;
-  [[nodiscard]] std::vector<Stamp> stamps() const;
+  using Stamp = std::array<std::int64_t, 5>;
+  struct Watched {
+    Stamp last_seen{};
+    std::optional<Stamp> reported;
+  };
+  static Stamp stamp_of(const std::filesystem::path& file);
 
-  std::vector<std::filesystem::path> files_;
-  std::vector<Stamp> reported_;
-  std::vector<Stamp> last_seen_;
+  std::map<std::filesystem::path, Watched> files_;
 };
 
 }  // namespace headgate

@@ -4,21 +4,25 @@
 #include <poll.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <chrono>
 #include <memory>
-#include <set>
+#include <optional>
 #include <utility>
 
-#include "daemon/file_watch.hpp"
+#include "base/text.hpp"
+#include "daemon/config_files.hpp"
 #include "daemon/keeper_messages.hpp"
 #include "daemon/logging.hpp"
+#include "edge/interface.hpp"
 
 namespace headgate {
 namespace {
 
 class Keeper {
  public:
-  Keeper(PolicySource source, Paths paths) : source_(std::move(source)), paths_(std::move(paths)) {}
+  Keeper(PolicySource source, Paths paths)
+      : paths_(std::move(paths)), files_(std::move(source), paths_.state_dir) {}
 
   json::value answer(const json::value& request) {
     try {
@@ -31,12 +35,16 @@ class Keeper {
   }
 
   void maintain() {
-    if (detached_) return;
-    if (data_watch_.changed_and_settled()) take_up_new_data();
+    if (files_.in_force() == nullptr) return;
     try {
+      files_.follow_changes([this](Configuration& changed) {
+        if (!detached_) enforce(changed.plan.get(), {}, changed.loaded.warnings);
+        ++revision_;
+      });
+      warn_of_expiry();
       if (edge_) edge_->maintain();
     } catch (const std::exception& error) {
-      spdlog::error("edge upkeep failed: {}", error.what());
+      spdlog::error("upkeep failed: {}", error.what());
     }
   }
 
@@ -48,10 +56,13 @@ class Keeper {
     if (verb == "apply") return json::value_from(apply(json::value_to<Standings>(argument)));
     if (verb == "report") return json::value_from(report());
     if (verb == "heaviest") return json::value_from(heaviest(argument.to_number<std::size_t>()));
-    if (verb == "allows") return allowed_.overlaps(json::value_to<Prefix>(argument).range());
+    if (verb == "revision") return json::value_from(revision());
     if (verb == "detach") return json::value_from(detach());
     if (verb == "update") {
       if (edge_) edge_->update_standings(json::value_to<Standings>(argument));
+    } else if (verb == "store_peers") {
+      store_peers_ = json::value_to<std::vector<Address>>(argument);
+      if (edge_) edge_->set_store_peers(store_peers_);
     } else if (verb == "stop") {
       stop();
     } else {
@@ -61,24 +72,34 @@ class Keeper {
   }
 
   json::value load() {
-    const LoadedPolicy loaded = load_policy(source_);
-    loaded_ = loaded.policy;
-    return json::value_from(loaded.files);
+    loaded_.reset();
+    Configuration loaded = files_.load();
+    refuse_unknown_interfaces(loaded.loaded.policy->edge);
+    loaded_ = std::move(loaded);
+    return json::value_from(loaded_->loaded.files);
+  }
+
+  // At a start an interface may be yet to appear. In a reload, a new name that does not exist is
+  // more likely a mistake, and there is someone to tell.
+  void refuse_unknown_interfaces(const EdgePolicy& next) const {
+    if (files_.in_force() == nullptr) return;
+    for (const std::string& name : next.interfaces) {
+      if (std::ranges::count(policy().edge.interfaces, name) == 0 && !find_interface(name))
+        throw unknown_interface(name);
+    }
   }
 
   // `standings` matter only when this is the first policy with interfaces.
-  Warnings apply(const Standings& standings) {
+  Revision apply(const Standings& standings) {
     if (!loaded_) throw std::logic_error("no policy is loaded");
-    FileWatch watch(loaded_->edge.configured ? edge_data_files(loaded_->edge)
-                                             : std::vector<std::filesystem::path>{});
-    Warnings warnings;
-    const auto plan =
-        loaded_->edge.configured ? std::make_unique<EdgePlan>(loaded_, warnings) : nullptr;
-    enforce(plan.get(), standings, warnings);
-    data_watch_ = std::move(watch);
-    in_force_ = loaded_;
-    configure_logging(in_force_->log);
-    return warnings;
+    Configuration next = std::move(*loaded_);
+    loaded_.reset();
+    Warnings warnings = next.loaded.warnings;
+    enforce(next.plan.get(), standings, warnings);
+    files_.commit(std::move(next), warnings);
+    ++revision_;
+    configure_logging(policy().log);
+    return revision(std::move(warnings));
   }
 
   // There is no plan when the policy says nothing of the edge.
@@ -91,20 +112,11 @@ class Keeper {
       edge_->apply(*plan, warnings);
     } else {
       auto edge = std::make_unique<Edge>(paths_.pin_dir);
+      edge->set_store_peers(store_peers_);
       edge->replace_standings(standings);
       edge->apply(*plan, warnings);
       edge_ = std::move(edge);
     }
-    networks_.clear();
-    empty_lists_.clear();
-    allowed_ = {};
-    if (plan != nullptr) {
-      for (const NetworkFile& file : plan->network_files())
-        networks_.push_back({file.path, file.format, file.ranges, file.built_at});
-      empty_lists_ = plan->empty_lists();
-      allowed_ = plan->allowed();
-    }
-    data_error_.clear();
     detached_ = false;
   }
 
@@ -120,40 +132,41 @@ class Keeper {
                     paths_.pin_dir.string()));
   }
 
-  // A text file that was cut between two rows is still valid, so only its size gives it away.
-  void refuse_shrunken_data(const EdgePlan& plan) const {
-    constexpr const char* kRemedy =
-        "replace it if it was cut short, or accept it with `headgate reload`";
-    for (const auto& list : plan.empty_lists())
-      if (!empty_lists_.contains(list)) throw InputError({list}, "the list is now empty", kRemedy);
-    const std::vector<NetworkFile>& files = plan.network_files();
-    for (std::size_t i = 0; i < std::min(files.size(), networks_.size()); ++i) {
-      if (files[i].ranges >= networks_[i].ranges / 2) continue;
-      throw InputError({files[i].path},
-                       fmt::format("the file has shrunk from {} ranges to {}", networks_[i].ranges,
-                                   files[i].ranges),
-                       kRemedy);
+  // Of those that expire while in force; the loader has warned of the others.
+  void warn_of_expiry() {
+    const Instant now = system_now();
+    const Instant last_look = std::exchange(looked_for_expiry_at_, now);
+    for (const auto& [file, expires_at] : files_.in_force()->named.certificates) {
+      if (last_look < expires_at && expires_at <= now)
+        spdlog::warn("the certificate in {} has expired; renew it", printable(file.native()));
     }
   }
 
-  void take_up_new_data() {
-    try {
-      Warnings warnings;
-      const EdgePlan plan(in_force_, warnings);
-      refuse_shrunken_data(plan);
-      enforce(&plan, {}, warnings);
-      log_warnings(warnings);
-      spdlog::info("loaded the changed network data");
-    } catch (const std::exception& error) {
-      data_error_ = error.what();
-      spdlog::error("{}\nNothing changed: the previous data is still in force.", data_error_);
-    }
+  [[nodiscard]] const Policy& policy() const { return *files_.in_force()->policy; }
+
+  [[nodiscard]] Revision revision(Warnings warnings = {}) const {
+    if (files_.in_force() == nullptr) throw std::logic_error("no policy is in force");
+    Revision revision{
+        .number = revision_, .files = files_.in_force()->files, .warnings = std::move(warnings)};
+    const auto& lists = files_.summary().lists;
+    if (const auto allow = lists.find("edge.allow"); allow != lists.end())
+      revision.edge_allow = allow->second.ranges();
+    return revision;
   }
 
   [[nodiscard]] EdgeReport report() const {
-    EdgeReport report{.networks = networks_, .data_error = data_error_};
+    EdgeReport report{.revision = revision_};
+    if (files_.in_force() == nullptr) return report;
+    for (const NetworkFile& file : files_.summary().networks->files)
+      report.networks.push_back({file.path, file.format, file.ranges, file.built_at});
+    for (const auto& [file, why] : files_.refused()) {
+      if (report.data_error.find(why) == std::string::npos)
+        report.data_error += (report.data_error.empty() ? "" : "\n") + why;
+    }
+    for (const auto& [file, expires_at] : files_.in_force()->named.certificates)
+      report.certificates.push_back({file, expires_at});
     if (detached_) {
-      for (const std::string& interface : in_force_->edge.interfaces)
+      for (const std::string& interface : policy().edge.interfaces)
         report.attachments.push_back({.interface = interface, .note = "detached until a reload"});
     } else if (edge_) {
       report.attachments = edge_->attachments();
@@ -178,20 +191,17 @@ class Keeper {
     // The service can no longer write to that folder.
     std::error_code ignored;
     std::filesystem::remove(paths_.socket, ignored);
-    if (edge_ && in_force_->edge.detach_on_exit) detach();
+    if (edge_ && policy().edge.detach_on_exit) detach();
   }
 
-  PolicySource source_;
   Paths paths_;
-  PolicyPtr loaded_;
-  PolicyPtr in_force_;
+  ConfigFiles files_;
+  std::optional<Configuration> loaded_;  // between "load" and "apply"
+  std::uint64_t revision_ = 0;
   std::unique_ptr<Edge> edge_;
-  AddressSet allowed_;  // guards against automatic bans, with or without an interface
+  std::vector<Address> store_peers_;
   bool detached_ = false;
-  FileWatch data_watch_;
-  std::vector<DataFileReport> networks_;
-  std::set<std::filesystem::path> empty_lists_;
-  std::string data_error_;
+  Instant looked_for_expiry_at_ = system_now();
 };
 
 }  // namespace
@@ -209,6 +219,8 @@ void run_keeper(Channel channel, const PolicySource& source, const Paths& paths)
       malloc_trim(0);  // building tables takes far more memory than keeping them
       upkeep_at = steady_clock::now() + kUpkeepInterval;
     } else if (poll(&readable, 1, static_cast<int>(wait.count())) > 0) {
+      // What a service asked before it gave up and ended may by now harm its successor.
+      if ((readable.revents & POLLHUP) != 0) return;
       const auto request = channel.receive();
       if (!request) return;
       channel.send(keeper.answer(*request));

@@ -4,11 +4,15 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
 #include "daemon/keeper.hpp"
 #include "daemon/keeper_messages.hpp"
+#include "store/redis/peer_addresses.hpp"
 
 namespace headgate {
 namespace {
@@ -24,15 +28,33 @@ namespace {
   std::_Exit(EXIT_SUCCESS);
 }
 
+// The edge takes a client behind NAT64 for its IPv4 address, but a ban may name either.
+PrefixStanding standing_of(const Prefix& named, const Directory& directory, Instant now) {
+  const Prefix prefix = unmap_nat64(named);
+  PrefixStanding standing{prefix, directory.bans_on(prefix, now),
+                          directory.promotions_at(prefix, now)};
+  if (const Prefix translated = nat64_form(prefix);
+      translated != prefix && unmap_nat64(translated) == prefix) {
+    for (Ban& ban : directory.bans_on(translated, now)) standing.bans.push_back(std::move(ban));
+  }
+  return standing;
+}
+
 json::array describe_standings(const std::set<Prefix>& prefixes, const Directory& directory) {
   const Instant now = system_now();
   json::array standings;
   standings.reserve(prefixes.size());
-  for (const Prefix& prefix : prefixes) {
-    standings.push_back(json::value_from(PrefixStanding{prefix, directory.bans_on(prefix, now),
-                                                        directory.promotions_at(prefix, now)}));
-  }
+  for (const Prefix& prefix : prefixes)
+    standings.push_back(json::value_from(standing_of(prefix, directory, now)));
   return standings;
+}
+
+std::vector<Address> numeric_hosts(const StorePolicy& store) {
+  std::vector<Address> addresses;
+  if (!store.redis) return addresses;
+  for (const HostPort& server : store.redis->hosts)
+    if (const auto address = parse_address(server.host)) addresses.push_back(*address);
+  return addresses;
 }
 
 std::set<Prefix> prefixes_with_standing(const Directory& directory) {
@@ -47,102 +69,193 @@ std::set<Prefix> prefixes_with_standing(const Directory& directory) {
 
 KeeperLink::KeeperLink(PolicySource source, const Paths& paths) : source_(std::move(source)) {
   auto [ours, theirs] = Channel::make_pair();
-  channel_ = std::move(ours);
   pid_ = fork();
   if (pid_ < 0) throw_errno("start the keeper process");
   if (pid_ == 0) {
-    channel_.reset();
+    std::optional<Channel>(std::move(ours)).reset();
     become_keeper(std::move(theirs), source_, paths);
   }
+  calls_ = std::make_unique<KeeperCalls>(std::move(ours), pid_);
 }
 
 KeeperLink::~KeeperLink() {
-  channel_.reset();
-  waitpid(pid_, nullptr, 0);
+  using namespace std::chrono_literals;
+  calls_.reset();
+  const auto deadline = std::chrono::steady_clock::now() + 5s;
+  while (!keeper_has_ended() && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(2ms);
+}
+
+void KeeperLink::start(const Directory& directory) {
+  using namespace std::chrono_literals;
+  {
+    const std::scoped_lock lock(mutex_);
+    directory_ = &directory;
+  }
+  // Well within the second after which a connection to a banned store sends its SYN again.
+  calls_->loop().every(200ms, [this] { pass_on_store_peers(); });
+  // Those that were noted before now, and later those that failed.
+  const auto pass_on = [this, &directory] { pass_on_changes(directory); };
+  calls_->loop().post(pass_on);
+  calls_->loop().every(1s, pass_on);
+  calls_->start();
 }
 
 LoadedPolicy KeeperLink::load() {
-  const std::scoped_lock lock(calling_);
-  return load_policy(source_, json::value_to<PolicyFiles>(call("load")));
+  LoadedPolicy loaded = load_policy(source_, json::value_to<PolicyFiles>(ask("load")));
+  loaded.warnings.clear();
+  return loaded;
 }
 
 Warnings KeeperLink::apply(const Policy& policy, const Directory& directory) {
-  const std::scoped_lock lock(calling_);
-  const bool wants_edge = !policy.edge.interfaces.empty();
-  json::array standings;
-  if (wants_edge && !has_edge_)
-    standings = describe_standings(prefixes_with_standing(directory), directory);
-  auto warnings = json::value_to<Warnings>(call("apply", std::move(standings)));
-  has_edge_ = wants_edge;
-  return warnings;
-}
-
-bool KeeperLink::note_changes(std::span<const Prefix> prefixes) {
-  const std::scoped_lock lock(noting_);
-  const bool was_idle = changed_.empty();
-  changed_.insert(prefixes.begin(), prefixes.end());
-  return was_idle;
-}
-
-void KeeperLink::send_changes(const Directory& directory) {
-  // The directory is read under this lock, so an older state never overtakes a newer one.
-  const std::scoped_lock lock(calling_);
-  std::set<Prefix> prefixes;
   {
-    const std::scoped_lock noting(noting_);
-    prefixes.swap(changed_);
+    const std::scoped_lock lock(mutex_);
+    configured_store_peers_ = numeric_hosts(policy.store);
   }
-  if (!has_edge_ || prefixes.empty()) return;
+  const auto applied = std::make_shared<Revision>();
+  calls_->run([this, &directory, applied, wants_edge = !policy.edge.interfaces.empty()] {
+    pass_on_store_peers();
+    json::array standings;
+    if (wants_edge && !has_edge_)
+      standings = describe_standings(prefixes_with_standing(directory), directory);
+    *applied = json::value_to<Revision>(calls_->call("apply", std::move(standings)));
+    has_edge_ = wants_edge;
+  });
+  adopt(*applied);
+  return applied->warnings;
+}
+
+PolicyPtr KeeperLink::newer_policy() {
+  if (!is_behind(report())) return nullptr;
+  auto revision = json::value_to<Revision>(ask("revision"));
+  PolicyPtr policy = load_policy(source_, revision.files).policy;
+  adopt(revision);
+  return policy;
+}
+
+bool KeeperLink::is_behind(const EdgeReport& report) const {
+  const std::scoped_lock lock(mutex_);
+  return report.revision > revision_ && report.stall.empty();
+}
+
+void KeeperLink::note_changes(std::span<const Prefix> prefixes) {
+  const std::scoped_lock lock(mutex_);
+  if (changed_.empty() && directory_ != nullptr)
+    calls_->loop().post([this, directory = directory_] { pass_on_changes(*directory); });
+  changed_.insert(prefixes.begin(), prefixes.end());
+}
+
+Warnings KeeperLink::send_changes(const Directory& directory) {
   try {
-    call("update", describe_standings(prefixes, directory));
-  } catch (...) {
-    const std::scoped_lock noting(noting_);
-    changed_.merge(prefixes);
-    throw;
+    calls_->run([this, &directory] { pass_on_changes(directory); });
+    return {};
+  } catch (const KeeperStalled& stall) {
+    return {fmt::format("this holds for requests now, and for packets later: {}", stall.what())};
   }
 }
 
-EdgeReport KeeperLink::report() {
-  const std::scoped_lock lock(calling_);
-  return json::value_to<EdgeReport>(call("report"));
+EdgeReport KeeperLink::report(std::optional<Micros> patience) {
+  std::string stall;
+  try {
+    calls_->run(
+        [this] {
+          auto report = json::value_to<EdgeReport>(calls_->call("report"));
+          const std::scoped_lock lock(mutex_);
+          last_report_ = std::move(report);
+        },
+        patience);
+  } catch (const KeeperStalled&) {
+    stall = calls_->stall();
+  }
+  const std::scoped_lock lock(mutex_);
+  EdgeReport report = last_report_;
+  report.stall = std::move(stall);
+  return report;
 }
 
 HeavyHitters KeeperLink::heaviest(std::size_t count) {
-  const std::scoped_lock lock(calling_);
-  return json::value_to<HeavyHitters>(call("heaviest", count));
-}
-
-bool KeeperLink::allows(const Prefix& prefix) {
-  const std::scoped_lock lock(calling_);
-  return call("allows", json::value_from(prefix)).as_bool();
+  try {
+    return json::value_to<HeavyHitters>(ask("heaviest", count));
+  } catch (const KeeperStalled&) {
+    return {};
+  }
 }
 
 std::vector<std::string> KeeperLink::detach() {
-  const std::scoped_lock lock(calling_);
-  auto interfaces = json::value_to<std::vector<std::string>>(call("detach"));
-  has_edge_ = false;
-  return interfaces;
+  const auto interfaces = std::make_shared<std::vector<std::string>>();
+  calls_->run([this, interfaces] {
+    *interfaces = json::value_to<std::vector<std::string>>(calls_->call("detach"));
+    has_edge_ = false;
+  });
+  return *interfaces;
 }
 
-void KeeperLink::stop() {
-  const std::scoped_lock lock(calling_);
-  call("stop");
+void KeeperLink::stop() { ask("stop"); }
+
+std::shared_ptr<const AddressSet> KeeperLink::edge_allow() const {
+  const std::scoped_lock lock(mutex_);
+  return edge_allow_;
+}
+
+bool KeeperLink::allows(const Prefix& prefix) const {
+  return edge_allow()->overlaps(prefix.range());
+}
+
+AddressSet KeeperLink::store_addresses() const {
+  std::vector<Range> ranges;
+  for (const Address peer : store_peers()) ranges.push_back(unmap_nat64(Range{peer, peer}));
+  return AddressSet(std::move(ranges));
 }
 
 bool KeeperLink::keeper_has_ended() { return waitpid(pid_, nullptr, WNOHANG) != 0; }
 
-json::value KeeperLink::call(std::string_view verb, json::value argument) {
-  json::object request;
-  request["do"] = verb;
-  request["with"] = std::move(argument);
-  channel_->send(std::move(request));
-  auto reply = channel_->receive();
-  if (!reply) throw std::runtime_error("the keeper process has ended");
-  json::object& members = reply->as_object();
-  if (const auto* report = members.if_contains("input_error"))
-    throw InputError::relayed(text_of(*report));
-  if (const auto* error = members.if_contains("error")) throw std::runtime_error(text_of(*error));
-  return std::move(members.at("result"));
+json::value KeeperLink::ask(const char* verb, json::value argument) {
+  const auto answer = std::make_shared<json::value>();
+  calls_->run([this, verb, answer, argument = std::move(argument)] {
+    *answer = calls_->call(verb, argument);
+  });
+  return std::move(*answer);
+}
+
+void KeeperLink::adopt(const Revision& revision) {
+  auto allow = std::make_shared<const AddressSet>(revision.edge_allow);
+  const std::scoped_lock lock(mutex_);
+  revision_ = revision.number;
+  edge_allow_.swap(allow);
+}
+
+std::vector<Address> KeeperLink::store_peers() const {
+  std::vector<Address> peers = redis::peer_addresses();
+  const std::scoped_lock lock(mutex_);
+  for (const Address configured : configured_store_peers_)
+    if (std::ranges::count(peers, configured) == 0) peers.push_back(configured);
+  return peers;
+}
+
+void KeeperLink::pass_on_store_peers() {
+  std::vector<Address> peers = store_peers();
+  if (peers == sent_store_peers_) return;
+  calls_->call("store_peers", json::value_from(peers));
+  sent_store_peers_ = std::move(peers);
+}
+
+// Tasks run one at a time and read the directory as they go, so an older state never overtakes a
+// newer one.
+void KeeperLink::pass_on_changes(const Directory& directory) {
+  std::set<Prefix> prefixes;
+  {
+    const std::scoped_lock lock(mutex_);
+    prefixes.swap(changed_);
+  }
+  if (!has_edge_ || prefixes.empty()) return;
+  try {
+    pass_on_store_peers();  // first, so that a ban never drops them even for a moment
+    calls_->call("update", describe_standings(prefixes, directory));
+  } catch (...) {
+    const std::scoped_lock lock(mutex_);
+    changed_.merge(prefixes);
+    throw;
+  }
 }
 
 }  // namespace headgate

@@ -2,64 +2,95 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "daemon/channel.hpp"
 #include "daemon/edge_report.hpp"
+#include "daemon/keeper_calls.hpp"
 #include "daemon/paths.hpp"
 #include "limits/directory.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate {
 
-// The service's side of the keeper. Any thread may call. A call blocks while the keeper works, and
-// throws what the keeper threw.
+struct Revision;
+
+// The service's side of the keeper. Any thread may call. A call waits while the keeper works, and
+// throws what the keeper threw, or KeeperStalled.
 class KeeperLink {
  public:
   // Forks, so it must come before any thread, and before any descriptor that the keeper should not
   // hold.
   KeeperLink(PolicySource source, const Paths& paths);
-  // Waits for the keeper to end.
+  // Gives the keeper a few seconds to end.
   ~KeeperLink();
 
-  // Reads the configuration again. Nothing changes until apply().
+  // Starts the thread that passes changes on. The directory must last until disconnect().
+  void start(const Directory& directory);
+  void disconnect() { calls_->disconnect(); }
+
+  // These three belong to one thread at a time.
+  // Reads the configuration again. Nothing changes until apply(), which gives the warnings.
   LoadedPolicy load();
   // Puts the policy of the last load() in force at the edge.
   Warnings apply(const Policy& policy, const Directory& directory);
+  // The policy in force at the edge, if the service lacks it: a file that it names has changed, or
+  // a reload that was given up on went through.
+  PolicyPtr newer_policy();
+  // Whether the report calls for newer_policy().
+  [[nodiscard]] bool is_behind(const EdgeReport& report) const;
 
-  // Never blocks on the keeper. Returns whether send_changes() now needs calling.
-  bool note_changes(std::span<const Prefix> prefixes);
-  // On return, every change noted before the call is in force. If it throws, they stay noted.
-  void send_changes(const Directory& directory);
+  // Never waits. The changes reach the edge as soon as the keeper takes them.
+  void note_changes(std::span<const Prefix> prefixes);
+  // On return, every change noted before the call is in force, unless the keeper is stalled, which
+  // is the warning. If it throws, they stay noted.
+  Warnings send_changes(const Directory& directory);
 
-  EdgeReport report();
+  // Gives the last report again if the keeper is stalled, or busy for longer than `patience`.
+  EdgeReport report(std::optional<Micros> patience = std::nullopt);
   HeavyHitters heaviest(std::size_t count);
-  bool allows(const Prefix& prefix);
   std::vector<std::string> detach();
   // An orderly exit, at which edge.on_exit applies.
   void stop();
 
+  // These never wait for the keeper.
+  // edge.allow, with its files, ASNs and countries. Never null.
+  [[nodiscard]] std::shared_ptr<const AddressSet> edge_allow() const;
+  [[nodiscard]] bool allows(const Prefix& prefix) const;
+  // Where this host reaches Redis. No ban drops these at the edge.
+  [[nodiscard]] AddressSet store_addresses() const;
   [[nodiscard]] bool keeper_has_ended();
 
  private:
-  // Needs `calling_`.
-  json::value call(std::string_view verb, json::value argument = nullptr);
+  json::value ask(const char* verb, json::value argument = nullptr);
+  void adopt(const Revision& revision);
+  [[nodiscard]] std::vector<Address> store_peers() const;
+  // Tasks of `calls_`.
+  void pass_on_store_peers();
+  void pass_on_changes(const Directory& directory);
 
   PolicySource source_;
   pid_t pid_ = 0;
 
-  std::mutex calling_;
-  std::optional<Channel> channel_;
+  // Only tasks touch these two.
   bool has_edge_ = false;
+  std::vector<Address> sent_store_peers_;
 
-  std::mutex noting_;
+  mutable std::mutex mutex_;  // for the rest, and never held while waiting
+  const Directory* directory_ = nullptr;
   std::set<Prefix> changed_;
+  std::uint64_t revision_ = 0;
+  std::shared_ptr<const AddressSet> edge_allow_ = std::make_shared<const AddressSet>();
+  std::vector<Address> configured_store_peers_;
+  EdgeReport last_report_;
+
+  std::unique_ptr<KeeperCalls> calls_;
 };
 
 }  // namespace headgate

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include <boost/describe.hpp>
 #include <boost/json/value_from.hpp>
@@ -12,6 +13,7 @@
 
 #include "daemon/edge_report.hpp"
 #include "daemon/json.hpp"
+#include "policy/loader.hpp"
 
 namespace boost::json {
 
@@ -35,6 +37,25 @@ inline Prefix tag_invoke(json::value_to_tag<Prefix> /*unused*/, const json::valu
   return parse_prefix(in.as_string()).value();
 }
 
+inline void tag_invoke(json::value_from_tag /*unused*/, json::value& out, const Address& address) {
+  out = to_string(address);
+}
+
+inline Address tag_invoke(json::value_to_tag<Address> /*unused*/, const json::value& in) {
+  return parse_address(in.as_string()).value();
+}
+
+// What the service needs of the configuration that is in force.
+struct Revision {
+  std::uint64_t number = 0;
+  PolicyFiles files;
+  std::vector<Range> edge_allow;
+  Warnings warnings;  // of putting it in force
+};
+
+BOOST_DESCRIBE_STRUCT(Range, (), (first, last))
+BOOST_DESCRIBE_STRUCT(Revision, (), (number, files, edge_allow, warnings))
+
 BOOST_DESCRIBE_ENUM(BanScope, kEverything, kBanPorts, kRequests)
 // Only the members that the edge acts on.
 BOOST_DESCRIBE_STRUCT(Ban, (), (target, automatic, scope, expires_at))
@@ -48,6 +69,8 @@ BOOST_DESCRIBE_STRUCT(EdgeStats, (), (counts, shadow, source_slots, source_slots
 BOOST_DESCRIBE_STRUCT(HeavyHitter, (), (id, name, passed_per_s, dropped_per_s, bytes_per_s))
 BOOST_DESCRIBE_STRUCT(HeavyHitters, (), (sources, asns, countries))
 BOOST_DESCRIBE_STRUCT(DataFileReport, (), (path, format, ranges, built_at))
-BOOST_DESCRIBE_STRUCT(EdgeReport, (), (attachments, stats, networks, data_error))
+BOOST_DESCRIBE_STRUCT(CertificateReport, (), (path, expires_at))
+BOOST_DESCRIBE_STRUCT(EdgeReport, (),
+                      (attachments, stats, networks, data_error, certificates, revision))
 
 }  // namespace headgate

@@ -73,6 +73,10 @@ void expose_edge(Exposition& out, const EdgeReport& edge) {
     out.add(unix_seconds(file.built_at), {{"file", file.path}});
   out.gauge("network_data_refused", "Whether a changed data file could not be loaded.")
       .add(!edge.data_error.empty());
+  out.gauge("certificate_expiry_timestamp_seconds", "When a certificate file stops being valid.");
+  for (const CertificateReport& file : edge.certificates)
+    out.add(unix_seconds(file.expires_at), {{"file", file.path}});
+  out.gauge("keeper_up", "Whether the privileged process answers.").add(edge.stall.empty());
 }
 
 void expose_decisions(Exposition& out, const DecisionCounts& counts) {

@@ -11,6 +11,7 @@
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
 #include "daemon/reload_check.hpp"
+#include "store/redis/credentials.hpp"
 #include "store/registry/open_registry.hpp"
 
 namespace headgate {
@@ -18,6 +19,8 @@ namespace {
 
 // Room for a few million keys in one import.
 constexpr std::size_t kMaxControlBodyBytes = std::size_t{512} << 20;
+// Scrapes and readiness wait this long for a busy keeper, and then make do with its last report.
+constexpr std::chrono::milliseconds kMonitorPatience{1500};
 
 FileDescriptor open_control_socket(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path());
@@ -60,15 +63,17 @@ Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loa
   for (const ListenAddress& address : loaded.policy->api.listen) {
     if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
   }
-  directory_.watch([this](std::span<const Prefix> changed) {
-    if (keeper_.note_changes(changed))
-      keeper_thread_.loop().post([this] { keeper_.send_changes(directory_); });
-  });
+  directory_.watch([this](std::span<const Prefix> changed) { keeper_.note_changes(changed); });
   log_warnings(keeper_.apply(*loaded.policy, directory_));
   for (const Attachment& attachment : check_on_edge().attachments) {
     if (attachment.attached)
       spdlog::info("attached interface={} mode={}", attachment.interface, attachment.mode);
   }
+}
+
+Service::~Service() {
+  stop_threads();
+  keeper_.disconnect();
 }
 
 void Service::start() {
@@ -77,16 +82,18 @@ void Service::start() {
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
   // An import or a listing takes far more memory than its result.
   control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
-  keeper_thread_.loop().every(kTick, [this] {
-    check_on_edge();
-    keeper_.send_changes(directory_);  // those that failed before
+  monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
+    if (keeper_.is_behind(check_on_edge(kMonitorPatience)) && !catching_up_.exchange(true))
+      control_thread_.loop().post([this] { catch_up(); });
   });
 
   registry_->announce_promoted_tiers(tiers_named_at_edge(*hub_.policy()));
+  keeper_.start(directory_);
   registry_->start();
   api_.start();
   workers_.start();
-  for (LoopThread* thread : {&upkeep_thread_, &findings_thread_, &keeper_thread_, &control_thread_})
+  for (LoopThread* thread :
+       {&upkeep_thread_, &findings_thread_, &monitor_thread_, &control_thread_})
     thread->start();
 }
 
@@ -98,7 +105,8 @@ void Service::stop() {
 
 void Service::stop_threads() {
   // The control thread may be waiting for a worker, so it goes before them.
-  for (LoopThread* thread : {&control_thread_, &keeper_thread_, &findings_thread_, &upkeep_thread_})
+  for (LoopThread* thread :
+       {&control_thread_, &monitor_thread_, &findings_thread_, &upkeep_thread_})
     thread->stop();
   api_.stop();
   workers_.stop();
@@ -126,7 +134,7 @@ DecisionHub::Hooks Service::hub_hooks() {
 ApiProbes Service::api_probes() {
   const auto queue_scrape = [this](Deliver deliver) {
     const std::scoped_lock lock(mutex_);
-    if (scrapes_.empty()) keeper_thread_.loop().post([this] { answer_scrapes(); });
+    if (scrapes_.empty()) monitor_thread_.loop().post([this] { answer_scrapes(); });
     scrapes_.push_back(std::move(deliver));
   };
   const auto last_known_readiness = [this] {
@@ -143,7 +151,7 @@ void Service::answer_scrapes() {
     const std::scoped_lock lock(mutex_);
     waiting.swap(scrapes_);
   }
-  const std::string exposition = render_metrics(snapshot());
+  const std::string exposition = render_metrics(snapshot(kMonitorPatience));
   for (const Deliver& deliver : waiting) deliver(exposition);
 }
 
@@ -163,10 +171,7 @@ Warnings Service::reload() {
     reloads_.last_was_refused = true;
     throw;
   }
-  hub_.set_policy(loaded.policy);
-  registry_->announce_promoted_tiers(tiers_named_at_edge(*loaded.policy));
-  api_.reload(loaded.policy->api);
-  configure_logging(loaded.policy->log);
+  switch_to(loaded.policy);
   check_on_edge();
   log_warnings(loaded.warnings);
   spdlog::info("reloaded");
@@ -176,19 +181,33 @@ Warnings Service::reload() {
   return loaded.warnings;
 }
 
-EdgeReport Service::check_on_edge() {
-  EdgeReport report = keeper_.report();
+void Service::catch_up() {
+  catching_up_ = false;
+  if (const PolicyPtr policy = keeper_.newer_policy()) switch_to(policy);
+}
+
+void Service::switch_to(const PolicyPtr& policy) {
+  if (policy->store.redis && policy->store.redis != hub_.policy()->store.redis)
+    redis::renew_credentials(*policy->store.redis);
+  hub_.set_policy(policy);
+  registry_->announce_promoted_tiers(tiers_named_at_edge(*policy));
+  api_.reload(policy->api);
+  configure_logging(policy->log);
+}
+
+EdgeReport Service::check_on_edge(std::optional<Micros> patience) {
+  EdgeReport report = keeper_.report(patience);
   const std::scoped_lock lock(mutex_);
   why_not_ready_ = why_not_ready(report);
   return report;
 }
 
-Snapshot Service::snapshot() {
+Snapshot Service::snapshot(std::optional<Micros> patience) {
   const Instant now = system_now();
   Snapshot snapshot{.at = now,
                     .started_at = started_at_,
                     .policy = hub_.policy(),
-                    .edge = check_on_edge(),
+                    .edge = check_on_edge(patience),
                     .decisions = hub_.counts(),
                     .anomalies = hub_.anomalies().size(),
                     .totals = directory_.totals(now),

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +19,7 @@ class Service {
   // Opens and binds all that it needs, then has the keeper attach. It starts no thread, so
   // privileges can be dropped afterwards.
   Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loaded);
-  ~Service() { stop_threads(); }
+  ~Service();
 
   void start();
   // Saves the quotas, and lets the keeper apply edge.on_exit.
@@ -32,8 +34,11 @@ class Service {
   DecisionHub::Hooks hub_hooks();
   ApiProbes api_probes();
   Warnings reload();
-  Snapshot snapshot();
-  EdgeReport check_on_edge();
+  // Takes the policy that the keeper has made of changed files.
+  void catch_up();
+  void switch_to(const PolicyPtr& policy);
+  Snapshot snapshot(std::optional<Micros> patience = std::nullopt);
+  EdgeReport check_on_edge(std::optional<Micros> patience = std::nullopt);
   void answer_scrapes();
   void stop_threads();
 
@@ -47,7 +52,8 @@ class Service {
   LoopThread control_thread_{"control"};    // the operator's changes
   LoopThread upkeep_thread_{"upkeep"};      // the disk
   LoopThread findings_thread_{"findings"};  // the registry
-  LoopThread keeper_thread_{"to-keeper"};   // the keeper
+  LoopThread monitor_thread_{"monitor"};    // the keeper, briefly
+  std::atomic<bool> catching_up_ = false;
 
   std::mutex mutex_;  // for the next three
   ReloadCounts reloads_;

@@ -61,6 +61,16 @@ json::array networks_json(const Snapshot& snapshot) {
   return networks;
 }
 
+json::array certificates_json(const Snapshot& snapshot) {
+  json::array certificates;
+  for (const CertificateReport& file : snapshot.edge.certificates) {
+    certificates.push_back({{"path", file.path},
+                            {"expires_at", format_instant(file.expires_at)},
+                            {"expired", file.expires_at <= snapshot.at}});
+  }
+  return certificates;
+}
+
 json::value edge_stats_json(const EdgeStats& stats) {
   std::uint64_t passed = 0;
   std::uint64_t dropped = 0;
@@ -127,6 +137,7 @@ std::string_view name_of(Result result) {
 }
 
 std::string why_not_ready(const EdgeReport& edge) {
+  if (!edge.stall.empty()) return edge.stall;
   for (const Attachment& attachment : edge.attachments) {
     if (!attachment.attached)
       return fmt::format("not attached to {}: {}", attachment.interface, attachment.note);
@@ -148,6 +159,8 @@ json::value status_json(const Snapshot& snapshot, const Paths& paths) {
           {"interfaces", interfaces_json(snapshot.edge)},
           {"networks", networks_json(snapshot)},
           {"data_error", text_or_null(snapshot.edge.data_error)},
+          {"certificates", certificates_json(snapshot)},
+          {"keeper_failure", text_or_null(snapshot.edge.stall)},
           {"listen", listen},
           {"store", store_json(snapshot)},
           {"keys", snapshot.totals.keys},

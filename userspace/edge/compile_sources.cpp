@@ -70,6 +70,18 @@ hg_lists merge_lists(std::vector<Membership> lists, CompiledPlan& plan) {
   return merged;
 }
 
+void compile_ban_exemptions(CompiledPlan& plan) {
+  const AddressSet& api_allow = plan.policy->api.allow;
+  plan.config.has_remote_store = plan.policy->store.redis.has_value();
+  plan.config.has_ban_exemptions = plan.config.has_remote_store != 0 || !api_allow.empty();
+  if (api_allow.empty()) return;
+  RangeTableBuilder builder;
+  sweep_lists({{&api_allow, {.flags = 1}}}, [&](Address first, const hg_class& added) {
+    builder.add(first, static_cast<std::uint32_t>(added.flags));
+  });
+  builder.write(plan.tables, plan.config.api_allow);
+}
+
 // From 1; 0 if unknown.
 std::uint32_t country_number(Country country) {
   const auto [first, second] = country;
@@ -114,6 +126,7 @@ void compile_classes(CompiledPlan& plan) {
                                         {&plan.sources.deny, {.flags = HG_CLASS_DENY}},
                                         {&plan.policy->clients.proxies, of_proxies}},
                                        plan);
+  compile_ban_exemptions(plan);
 }
 
 void compile_origins(CompiledPlan& plan) {

@@ -14,6 +14,8 @@ constexpr MapShape kControlShape{
     "hg_control", BPF_MAP_TYPE_ARRAY, sizeof(__u32), sizeof(hg_control), 1, BPF_F_MMAPABLE};
 constexpr MapShape kStandingsShape{"hg_standings",      BPF_MAP_TYPE_HASH, sizeof(hg_prefix),
                                    sizeof(hg_standing), HG_MAX_STANDINGS,  BPF_F_NO_PREALLOC};
+constexpr MapShape kStorePeersShape{"hg_store_peers", BPF_MAP_TYPE_HASH,  sizeof(hg_address),
+                                    sizeof(__u8),     HG_MAX_STORE_PEERS, BPF_F_NO_PREALLOC};
 constexpr MapShape kCountersShape{"hg_counters", BPF_MAP_TYPE_PERCPU_ARRAY, sizeof(__u32),
                                   sizeof(hg_counter_row), HG_COUNTER_ROWS};
 constexpr const char* kBucketsPin = "hg_buckets";
@@ -66,6 +68,7 @@ Datapath::Datapath(const PinFolder* pins, EdgeClock clock)
       control_map_(open_or_create(pins, kControlShape)),
       control_memory_(control_map_.get(), sizeof(hg_control)),
       standings_(open_or_create(pins, kStandingsShape), control()),
+      store_peers_(open_or_create(pins, kStorePeersShape), clock_().monotonic_ns),
       counters_(open_or_create(pins, kCountersShape), control()),
       sampler_(control()) {
   control().version = HG_STATE_VERSION;
@@ -125,6 +128,7 @@ Program Datapath::open_program(const Generation& generation, ProgramOptions opti
           {.control = control_map_.get(),
            .buckets = generation.buckets->fd(),
            .standings = standings_.fd(),
+           .store_peers = store_peers_.fd(),
            .counters = counters_.fd(),
            .tables = generation.tables.get(),
            .tiers = generation.tiers.get(),
@@ -162,6 +166,7 @@ void Datapath::replace_standings(std::span<const PrefixStanding> standings) {
 void Datapath::maintain() {
   const std::uint64_t now_ns = clock_().monotonic_ns;
   standings_.forget_expired(now_ns);
+  store_peers_.forget_inherited(now_ns);
   if (sampler_.running()) sampler_.collect(now_ns, packets_seen());
 }
 

@@ -11,6 +11,7 @@
 #include "edge/program.hpp"
 #include "edge/sampler.hpp"
 #include "edge/standing_table.hpp"
+#include "edge/store_peer_table.hpp"
 
 namespace headgate {
 
@@ -55,6 +56,7 @@ class Datapath {
 
   void update_standings(std::span<const PrefixStanding> standings);
   void replace_standings(std::span<const PrefixStanding> standings);
+  void set_store_peers(std::span<const Address> peers) { store_peers_.replace(peers); }
   void maintain();
 
   [[nodiscard]] EdgeStats stats() const;
@@ -68,6 +70,7 @@ class Datapath {
   FileDescriptor control_map_;
   Mapping control_memory_;
   StandingTable standings_;
+  StorePeerTable store_peers_;
   VerdictCounters counters_;
   Sampler sampler_;
   std::shared_ptr<BucketTable> buckets_;

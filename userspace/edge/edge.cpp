@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
-#include "base/text.hpp"
 #include "edge/datapath.hpp"
 #include "edge/installation.hpp"
 
@@ -29,13 +29,6 @@ struct Post {
     note = done.note();
   }
 };
-
-[[noreturn]] void throw_unknown_interface(const std::string& name) {
-  std::string names;
-  for (const Interface& interface : list_interfaces())
-    names += (names.empty() ? "" : ", ") + printable(interface.name);
-  throw InputError("there is no network interface " + quote(name), "this host has " + names);
-}
 
 void install_together(std::vector<Installation>& installations, Datapath& datapath,
                       const Generation& generation) {
@@ -67,6 +60,7 @@ struct Edge::State {
   }
 
   std::vector<Post> claim_posts(const std::vector<std::string>& names);
+  std::vector<Installation> plan_installations(std::vector<Post>& claimed, AttachMode mode);
   void inherit_buckets(const std::vector<Installation>& installations);
   std::vector<std::string> leave_other_interfaces();
   void check(Post& post);
@@ -76,6 +70,9 @@ struct Edge::State {
   std::optional<PinFolder> pins;
   std::optional<Datapath> opened;
   std::vector<Post> posts;
+  // While no named interface exists, an earlier run's filter stays where it is: the name may be a
+  // mistake.
+  bool may_be_on_other_interfaces = false;
 };
 
 std::vector<Post> Edge::State::claim_posts(const std::vector<std::string>& names) {
@@ -83,11 +80,9 @@ std::vector<Post> Edge::State::claim_posts(const std::vector<std::string>& names
   for (const std::string& name : names) {
     const auto interface = find_interface(name);
     if (!interface) {
-      // One that is only away must not stand in the way of a reload.
       const auto known = std::ranges::find(posts, name, &Post::name);
-      if (known == posts.end()) throw_unknown_interface(name);
-      check(*known);
-      claimed.push_back(*known);
+      if (known != posts.end()) check(*known);
+      claimed.push_back(known != posts.end() ? *known : Post{.name = name});
       continue;
     }
     if (std::ranges::count(claimed, interface->index, &Post::index) != 0) continue;
@@ -100,6 +95,22 @@ std::vector<Post> Edge::State::claim_posts(const std::vector<std::string>& names
                       : std::make_shared<FileDescriptor>(claim_interface(*interface))});
   }
   return claimed;
+}
+
+std::vector<Installation> Edge::State::plan_installations(std::vector<Post>& claimed,
+                                                          AttachMode mode) {
+  std::vector<Installation> installations;
+  for (Post& post : claimed) {
+    try {
+      if (post.index != 0) installations.emplace_back(Interface{post.name, post.index}, mode);
+    } catch (const std::exception& failure) {
+      // One that is already unfiltered must not keep new data from the others.
+      const auto known = std::ranges::find(posts, post.index, &Post::index);
+      if (known == posts.end() || known->program_id != 0) throw;
+      post.note = failure.what();
+    }
+  }
+  return installations;
 }
 
 void Edge::State::inherit_buckets(const std::vector<Installation>& installations) {
@@ -171,8 +182,9 @@ void Edge::State::attach_again(Post& post) {
   Warnings warnings;
   installations.front().finish(warnings);
   post.record(installations.front());
-  spdlog::info("attached to {} again", post.name);
+  spdlog::info("attached interface={}", post.name);
   for (const std::string& warning : warnings) spdlog::warn("{}", warning);
+  if (std::exchange(may_be_on_other_interfaces, false)) leave_other_interfaces();
 }
 
 Edge::Edge(const std::filesystem::path& pin_dir) : state_(std::make_unique<State>()) {
@@ -194,9 +206,7 @@ Edge::~Edge() {
 void Edge::apply(const EdgePlan& plan, Warnings& warnings) {
   const EdgePolicy& policy = plan.policy().edge;
   std::vector<Post> posts = state_->claim_posts(policy.interfaces);
-  std::vector<Installation> installations;
-  for (const Post& post : posts)
-    if (post.index != 0) installations.emplace_back(Interface{post.name, post.index}, policy.mode);
+  std::vector<Installation> installations = state_->plan_installations(posts, policy.mode);
 
   Datapath& datapath = state_->datapath();
   state_->inherit_buckets(installations);
@@ -212,7 +222,12 @@ void Edge::apply(const EdgePlan& plan, Warnings& warnings) {
       std::ranges::find(state_->posts, installation.interface().index, &Post::index)
           ->record(installation);
     }
-    state_->leave_other_interfaces();
+    for (const Post& post : state_->posts) {
+      if (post.program_id == 0)
+        warnings.push_back(fmt::format("{} is not filtered yet: {}", post.name, post.note));
+    }
+    state_->may_be_on_other_interfaces = installations.empty() && !state_->posts.empty();
+    if (!state_->may_be_on_other_interfaces) state_->leave_other_interfaces();
   } catch (const std::exception& failure) {
     warnings.emplace_back(failure.what());
   }
@@ -224,6 +239,10 @@ void Edge::update_standings(std::span<const PrefixStanding> standings) {
 
 void Edge::replace_standings(std::span<const PrefixStanding> standings) {
   state_->datapath().replace_standings(standings);
+}
+
+void Edge::set_store_peers(std::span<const Address> peers) {
+  state_->datapath().set_store_peers(peers);
 }
 
 void Edge::maintain() {

@@ -76,6 +76,7 @@ class Edge {
 
   // Makes the plan the one in force on exactly its interfaces, with no unfiltered moment and no
   // refilled bucket. If it throws, what was in force still is. The plan is not needed afterwards.
+  // An interface that does not exist is left to maintain().
   void apply(const EdgePlan& plan, Warnings& warnings);
 
   // replace_standings() also forgets every prefix that is not named. Called before the first
@@ -83,7 +84,10 @@ class Edge {
   void update_standings(std::span<const PrefixStanding> standings);
   void replace_standings(std::span<const PrefixStanding> standings);
 
-  // Once a second: attaches again to interfaces that came back, and frees what has expired.
+  // The addresses at which the daemon reaches its store. No ban drops their packets.
+  void set_store_peers(std::span<const Address> peers);
+
+  // Once a second: attaches to interfaces that have appeared, and frees what has expired.
   void maintain();
 
   [[nodiscard]] std::vector<Attachment> attachments() const;

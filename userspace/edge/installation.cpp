@@ -3,29 +3,16 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "edge/native_remedy.hpp"
 
 namespace headgate {
-namespace {
-
-std::string native_remedy(const std::string& refusal, const std::string& interface) {
-  const std::string text = lowercase(refusal);
-  const auto mentions = [&](std::string_view word) { return text.find(word) != std::string::npos; };
-  if (mentions("mtu")) return "lower the MTU: ip link set " + interface + " mtu 3498";
-  if (mentions("queue") || mentions("channel"))
-    return "use at most half of the channels: ethtool -L " + interface + " combined N";
-  if (mentions("offload") || mentions("lro") || mentions("gro") || mentions("csum"))
-    return "turn off the offloads: ethtool -K " + interface +
-           " lro off rx-gro-hw off, or on the hypervisor for virtio";
-  return "use a driver that has native XDP";
-}
-
-}  // namespace
 
 Installation::Installation(Interface interface, AttachMode mode)
     : interface_(std::move(interface)),
       mode_(mode),
       bare_ip_(carries_bare_ip(interface_)),
       before_(inspect_hook(interface_.index)) {
+  require_traffic_meets_xdp(interface_);
   const bool changes_mode = mode_ != AttachMode::kAuto && mode_ != before_.mode;
   for (const HookedProgram& program : before_.programs) {
     if (program.owner || (before_.dispatcher && !changes_mode)) continue;
@@ -83,7 +70,8 @@ void Installation::add(const std::function<Program()>& open) {
     } catch (const std::runtime_error& refusal) {
       if (before_.root_id != 0 && cleared_.empty())
         throw std::runtime_error(failure + " beside its other programs: " + refusal.what());
-      const std::string remedy = native_remedy(refusal.what(), interface_.name);
+      const std::string remedy =
+          native_remedy(interface_.name, driver_of(interface_), refusal.what());
       if (mode_ == AttachMode::kNative) {
         throw std::runtime_error(failure + " in native mode: " + refusal.what() +
                                  "\nhint: " + remedy + "; or set edge.mode to auto or generic");

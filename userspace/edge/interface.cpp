@@ -1,13 +1,20 @@
 #include "edge/interface.hpp"
 
+#include <fmt/format.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
+#include <filesystem>
 #include <memory>
+#include <string_view>
 
 #include "base/input_error.hpp"
 #include "base/text.hpp"
@@ -55,6 +62,30 @@ class ClaimName {
   socklen_t size_;
 };
 
+struct BlindDevice {
+  std::string_view driver;
+  std::string_view why;
+};
+
+constexpr auto kBlindDevices = std::to_array<BlindDevice>({
+    {"bridge", "a bridge, and XDP on it would not see the traffic that it forwards"},
+    {"openvswitch", "part of Open vSwitch, and XDP on it would not see the switched traffic"},
+    {"vrf", "a VRF, and XDP on it would not see the traffic of its interfaces"},
+    {"dummy", "a dummy interface, on which no packet arrives"},
+    {"ifb", "an ifb device, and XDP does not see what tc redirects to it"},
+});
+
+std::vector<std::string> ports_of(const Interface& master) {
+  const std::filesystem::path all = "/sys/class/net";
+  std::vector<std::string> ports;
+  for (const Interface& port : list_interfaces()) {
+    std::error_code has_no_master;
+    if (read_symlink(all / port.name / "master", has_no_master).filename() == master.name)
+      ports.push_back(printable(port.name));
+  }
+  return ports;
+}
+
 }  // namespace
 
 std::vector<Interface> list_interfaces() {
@@ -72,6 +103,32 @@ std::optional<Interface> find_interface(const std::string& name) {
   if (index != 0) return Interface{name, static_cast<int>(index)};
   if (errno != ENODEV) throw_errno("look up the interface " + quote(name));
   return std::nullopt;
+}
+
+InputError unknown_interface(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Interface& interface : list_interfaces()) names.push_back(printable(interface.name));
+  return InputError("there is no network interface " + quote(name),
+                    fmt::format("this host has {}", fmt::join(names, ", ")));
+}
+
+std::string driver_of(const Interface& interface) {
+  ethtool_drvinfo info{.cmd = ETHTOOL_GDRVINFO};
+  ifreq request{};
+  interface.name.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_data = reinterpret_cast<char*>(&info);
+  return ::ioctl(local_socket().get(), SIOCETHTOOL, &request) == 0 ? info.driver : "";
+}
+
+void require_traffic_meets_xdp(const Interface& interface) {
+  const std::string driver = driver_of(interface);
+  const auto* device = std::ranges::find(kBlindDevices, driver, &BlindDevice::driver);
+  if (device == kBlindDevices.end()) return;
+  const std::vector<std::string> ports = ports_of(interface);
+  throw InputError(fmt::format("{} is {}", interface.name, device->why),
+                   ports.empty() ? "name the interfaces on which the packets reach this host"
+                                 : fmt::format("name those of its ports that face the clients: {}",
+                                               fmt::join(ports, ", ")));
 }
 
 bool carries_bare_ip(const Interface& interface) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file_descriptor.hpp"
+#include "base/input_error.hpp"
 
 namespace headgate {
 
@@ -16,6 +17,16 @@ struct Interface {
 // Of this network namespace.
 std::vector<Interface> list_interfaces();
 std::optional<Interface> find_interface(const std::string& name);
+
+// "there is no network interface ...", with the names that there are as its hint.
+InputError unknown_interface(const std::string& name);
+
+// As `ethtool -i` shows it; empty if the interface does not say.
+std::string driver_of(const Interface& interface);
+
+// Throws InputError if the interface's traffic goes past XDP, as a bridge's does, and names the
+// interfaces to filter instead.
+void require_traffic_meets_xdp(const Interface& interface);
 
 // Whether its packets start at the IP header rather than at an Ethernet header. Throws InputError
 // if they start at neither, since the program would pass them all unread.

@@ -40,12 +40,16 @@ const EdgeRule* first_rule_for(const CompiledPlan& plan, const Probe& probe) {
 
 std::uint64_t name_hash(std::string_view name) { return XXH64(name.data(), name.size(), 0) | 1; }
 
-EdgePlan::EdgePlan(PolicyPtr policy, Warnings& warnings)
+EdgePlan::EdgePlan(PolicyPtr policy, Warnings& warnings, const DataFileReader& read,
+                   std::shared_ptr<const NetworkTable> networks)
     : compiled_(std::make_unique<CompiledPlan>()) {
   CompiledPlan& plan = *compiled_;
   plan.policy = std::move(policy);
-  plan.networks = std::make_shared<const NetworkTable>(load_networks(plan.policy->edge.networks));
-  plan.sources = resolve_sources(plan.policy->edge, *plan.networks, warnings);
+  plan.networks =
+      networks
+          ? std::move(networks)
+          : std::make_shared<const NetworkTable>(load_networks(plan.policy->edge.networks, read));
+  plan.sources = resolve_sources(plan.policy->edge, *plan.networks, read, warnings);
   compile_matching(plan);
   compile_classes(plan);
   compile_origins(plan);
@@ -61,15 +65,13 @@ const std::vector<NetworkFile>& EdgePlan::network_files() const {
   return compiled_->networks->files;
 }
 
-const std::set<std::filesystem::path>& EdgePlan::empty_lists() const {
-  return compiled_->sources.empty_lists;
-}
+std::shared_ptr<const NetworkTable> EdgePlan::networks() const { return compiled_->networks; }
 
-const AddressSet& EdgePlan::allowed() const { return compiled_->sources.allow; }
+const SourceSets& EdgePlan::sources() const { return compiled_->sources; }
 
 Explanation EdgePlan::explain(const Probe& probe) const {
   const CompiledPlan& plan = *compiled_;
-  Explanation explanation{.origin = plan.networks->lookup(probe.source)};
+  Explanation explanation{.origin = plan.networks->lookup(unmap_nat64(probe.source))};
   const auto& names = plan.networks->asn_names;
   if (const auto name = names.find(explanation.origin.asn); name != names.end())
     explanation.asn_name = name->second;
@@ -83,18 +85,6 @@ Explanation EdgePlan::explain(const Probe& probe) const {
     explanation.verdict = explanation.rule != nullptr ? "limit" : "pass";
   }
   return explanation;
-}
-
-std::vector<std::filesystem::path> edge_data_files(const EdgePolicy& policy) {
-  std::vector<std::filesystem::path> files = policy.networks;
-  const auto add = [&](const SourceList& list) {
-    for (const auto& file : list.files)
-      if (std::ranges::find(files, file) == files.end()) files.push_back(file);
-  };
-  add(policy.allow);
-  add(policy.deny);
-  for (const EdgeRule& rule : policy.rules) add(rule.from);
-  return files;
 }
 
 }  // namespace headgate

@@ -1,14 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "networks/address_set.hpp"
+#include "edge/source_sets.hpp"
 #include "networks/network_table.hpp"
 #include "policy/policy.hpp"
 
@@ -35,24 +33,20 @@ struct Explanation {
 // privileges, so `validate` and `explain` see exactly what `run` would load.
 class EdgePlan {
  public:
-  // Throws InputError.
-  EdgePlan(PolicyPtr policy, Warnings& warnings);
+  // `networks` saves reading edge.networks again, if they have not changed. Throws InputError.
+  EdgePlan(PolicyPtr policy, Warnings& warnings, const DataFileReader& read = read_from_disk,
+           std::shared_ptr<const NetworkTable> networks = nullptr);
   ~EdgePlan();
 
   [[nodiscard]] const Policy& policy() const;
   [[nodiscard]] const std::vector<NetworkFile>& network_files() const;
-  // The `file:` lists that have no entry.
-  [[nodiscard]] const std::set<std::filesystem::path>& empty_lists() const;
-  // edge.allow, with its files, ASNs and countries.
-  [[nodiscard]] const AddressSet& allowed() const;
+  [[nodiscard]] std::shared_ptr<const NetworkTable> networks() const;
+  [[nodiscard]] const SourceSets& sources() const;
   [[nodiscard]] Explanation explain(const Probe& probe) const;
   [[nodiscard]] const CompiledPlan& compiled() const { return *compiled_; }
 
  private:
   std::unique_ptr<CompiledPlan> compiled_;
 };
-
-// Every file that a plan of this policy reads.
-std::vector<std::filesystem::path> edge_data_files(const EdgePolicy& policy);
 
 }  // namespace headgate

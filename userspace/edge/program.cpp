@@ -16,6 +16,7 @@ Program::Program(const hg_config& config, const ProgramMaps& maps) {
   for (const auto& [map, fd] : {std::pair{declared.hg_control, maps.control},
                                 {declared.hg_buckets, maps.buckets},
                                 {declared.hg_standings, maps.standings},
+                                {declared.hg_store_peers, maps.store_peers},
                                 {declared.hg_counters, maps.counters},
                                 {declared.hg_tables, maps.tables},
                                 {declared.hg_tiers, maps.tiers},

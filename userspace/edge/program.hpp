@@ -25,6 +25,7 @@ struct ProgramMaps {
   int control;
   int buckets;
   int standings;
+  int store_peers;
   int counters;
   int tables;
   int tiers;

@@ -45,7 +45,8 @@ void Sandbox::advance_to(std::chrono::nanoseconds time) {
   state_->datapath.control().sandbox.now_ns = state_->now.count();
 }
 
-FrameOutcome Sandbox::run(std::span<const std::uint8_t> frame) {
+FrameOutcome Sandbox::run(std::span<const std::uint8_t> frame,
+                          std::optional<std::uint32_t> linear_bytes) {
   std::array<std::uint8_t, ETH_HLEN> padded{};
   if (frame.size() < padded.size()) {
     std::ranges::copy(frame, padded.begin());
@@ -53,6 +54,11 @@ FrameOutcome Sandbox::run(std::span<const std::uint8_t> frame) {
   }
   bpf_test_run_opts run{
       .sz = sizeof(run), .data_in = frame.data(), .data_size_in = static_cast<__u32>(frame.size())};
+  const xdp_md context{.data_end = linear_bytes.value_or(0)};
+  if (linear_bytes) {
+    run.ctx_in = &context;
+    run.ctx_size_in = sizeof(context);
+  }
   if (bpf_prog_test_run_opts(program_fd(), &run) != 0) throw_errno("run the XDP program");
   if (run.retval != XDP_PASS && run.retval != XDP_DROP)
     throw std::logic_error("the XDP program returned " + std::to_string(run.retval));
@@ -71,6 +77,10 @@ void Sandbox::update_standings(std::span<const PrefixStanding> standings) {
 
 void Sandbox::replace_standings(std::span<const PrefixStanding> standings) {
   state_->datapath.replace_standings(standings);
+}
+
+void Sandbox::set_store_peers(std::span<const Address> peers) {
+  state_->datapath.set_store_peers(peers);
 }
 
 void Sandbox::maintain() { state_->datapath.maintain(); }

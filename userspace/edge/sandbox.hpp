@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -36,11 +37,14 @@ class Sandbox {
   void advance_to(std::chrono::nanoseconds time);
 
   // A frame of up to 64 KiB. One shorter than an Ethernet header is padded with zeros.
-  FrameOutcome run(std::span<const std::uint8_t> frame);
+  // `linear_bytes` ends its first buffer early, which takes Linux 6.18.
+  FrameOutcome run(std::span<const std::uint8_t> frame,
+                   std::optional<std::uint32_t> linear_bytes = std::nullopt);
 
   // As in Edge.
   void update_standings(std::span<const PrefixStanding> standings);
   void replace_standings(std::span<const PrefixStanding> standings);
+  void set_store_peers(std::span<const Address> peers);
   void maintain();
   [[nodiscard]] EdgeStats stats() const;
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);

@@ -60,8 +60,8 @@ bool entry_covers(const SourceEntry& entry, Address address, const NetworkTable&
 
 class SourceResolver {
  public:
-  SourceResolver(const NetworkTable& networks, Warnings& warnings)
-      : networks_(networks), warnings_(warnings) {}
+  SourceResolver(const NetworkTable& networks, const DataFileReader& read, Warnings& warnings)
+      : networks_(networks), read_(read), warnings_(warnings) {}
 
   // Warns of the first entry that covers each of `gateways`.
   AddressSet resolve(const SourceList& list, std::vector<Address> gateways = {}) {
@@ -79,19 +79,17 @@ class SourceResolver {
     for (const auto& written : list.entries)
       add(written.entry, written.text, [&] { return written.where; });
     for (const auto& file : list.files) {
-      bool has_entries = false;
-      read_source_list(file, [&](const SourceEntry& entry, std::string_view text, auto line) {
-        has_entries = true;
-        add(entry, text, [&] { return Location{.file = file.string(), .line = line}; });
-      });
-      if (!has_entries) empty_lists_.insert(file);
+      files_[file] = parse_source_list(
+          read_(file).bytes, file, [&](const SourceEntry& entry, std::string_view text, auto line) {
+            add(entry, text, [&] { return Location{.file = file.string(), .line = line}; });
+          });
     }
     names_asns_ |= resolver.names_asns();
     names_countries_ |= resolver.names_countries();
     return resolver.finish();
   }
 
-  [[nodiscard]] const std::set<std::filesystem::path>& empty_lists() const { return empty_lists_; }
+  [[nodiscard]] const auto& files() const { return files_; }
 
   void warn_of_missing_data(const EdgePolicy& policy) {
     if (policy.networks.empty()) return;  // the policy's loader has said so
@@ -114,8 +112,9 @@ class SourceResolver {
 
  private:
   const NetworkTable& networks_;
+  const DataFileReader& read_;
   Warnings& warnings_;
-  std::set<std::filesystem::path> empty_lists_;
+  std::map<std::filesystem::path, ListSummary> files_;
   bool names_asns_ = false;
   bool names_countries_ = false;
 };
@@ -123,15 +122,15 @@ class SourceResolver {
 }  // namespace
 
 SourceSets resolve_sources(const EdgePolicy& policy, const NetworkTable& networks,
-                           Warnings& warnings) {
-  SourceResolver resolver(networks, warnings);
+                           const DataFileReader& read, Warnings& warnings) {
+  SourceResolver resolver(networks, read, warnings);
   SourceSets sets;
   sets.allow = resolver.resolve(policy.allow);
   std::vector<Address> gateways = host_gateways();
   std::erase_if(gateways, [&](Address gateway) { return sets.allow.contains(gateway); });
   sets.deny = resolver.resolve(policy.deny, std::move(gateways));
   for (const EdgeRule& rule : policy.rules) sets.from.push_back(resolver.resolve(rule.from));
-  sets.empty_lists = resolver.empty_lists();
+  sets.files = resolver.files();
   resolver.warn_of_missing_data(policy);
   return sets;
 }

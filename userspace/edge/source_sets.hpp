@@ -1,7 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <set>
+#include <map>
 #include <vector>
 
 #include "networks/address_set.hpp"
@@ -14,12 +14,12 @@ struct SourceSets {
   AddressSet allow;
   AddressSet deny;
   std::vector<AddressSet> from;  // for each rule; without proxies and tiers
-  std::set<std::filesystem::path> empty_lists;
+  std::map<std::filesystem::path, ListSummary> files;
 };
 
 // Warns of entries and limits that `networks` cannot serve, and of denying a gateway. Throws
 // InputError.
 SourceSets resolve_sources(const EdgePolicy& policy, const NetworkTable& networks,
-                           Warnings& warnings);
+                           const DataFileReader& read, Warnings& warnings);
 
 }  // namespace headgate

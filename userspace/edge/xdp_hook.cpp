@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <filesystem>
 #include <set>
 
@@ -161,7 +162,11 @@ void restore_to_hook(int ifindex, AttachMode mode, int program) {
 
 void swap_in_hook(int ifindex, AttachMode mode, int current, int next) {
   const LibraryLog log;
-  const bpf_xdp_attach_opts options{.sz = sizeof(options), .old_prog_fd = std::max(current, 0)};
+  // libbpf refuses options whose padding is not zero, which an initializer does not promise.
+  bpf_xdp_attach_opts options;
+  std::memset(&options, 0, sizeof(options));
+  options.sz = sizeof(options);
+  options.old_prog_fd = std::max(current, 0);
   const __u32 flags = (mode == AttachMode::kGeneric ? XDP_FLAGS_SKB_MODE : XDP_FLAGS_DRV_MODE) |
                       (current < 0 ? XDP_FLAGS_UPDATE_IF_NOEXIST : XDP_FLAGS_REPLACE);
   check_hook_call(bpf_xdp_attach(ifindex, next, flags, &options), log);

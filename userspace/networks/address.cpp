@@ -10,6 +10,7 @@ namespace headgate {
 namespace {
 
 constexpr int kMappedPrefixLength = 96;
+constexpr Uint128 kNat64Base = Uint128{0x0064ff9b} << 96;
 
 constexpr Uint128 host_mask(int length) { return length >= 128 ? 0 : ~Uint128{0} >> length; }
 
@@ -73,6 +74,25 @@ bool Prefix::contains(Address address) const {
   return (address.bits & ~host_mask(length)) == base.bits && address.is_ipv4() == base.is_ipv4();
 }
 
+Address unmap_nat64(Address address) {
+  return address.bits >> 32 == kNat64Base >> 32 ? Address::from_ipv4(address.ipv4()) : address;
+}
+
+Range unmap_nat64(const Range& range) {
+  const Range ipv4{unmap_nat64(range.first), unmap_nat64(range.last)};
+  return ipv4.first != range.first && ipv4.last != range.last && ipv4 != kAllIpv4 ? ipv4 : range;
+}
+
+Prefix unmap_nat64(const Prefix& prefix) {
+  if (prefix.length <= kMappedPrefixLength) return prefix;
+  return {unmap_nat64(prefix.base), prefix.length};
+}
+
+Prefix nat64_form(const Prefix& prefix) {
+  if (!prefix.base.is_ipv4()) return prefix;
+  return {{kNat64Base | prefix.base.ipv4()}, prefix.length};
+}
+
 std::optional<Address> parse_address(std::string_view text) {
   std::array<char, INET6_ADDRSTRLEN> terminated{};
   if (text.size() >= terminated.size() || text.find('\0') != std::string_view::npos) return {};
@@ -118,7 +138,8 @@ std::string to_string(const Prefix& prefix) {
 }
 
 Prefix client_prefix(Address address, int ipv6_prefix) {
-  return Prefix::containing(address, address.is_ipv4() ? 128 : ipv6_prefix);
+  const Address client = unmap_nat64(address);
+  return Prefix::containing(client, client.is_ipv4() ? 128 : ipv6_prefix);
 }
 
 }  // namespace headgate

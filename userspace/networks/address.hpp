@@ -59,6 +59,15 @@ struct Prefix {
   auto operator<=>(const Prefix&) const = default;
 };
 
+// A NAT64 translator presents an IPv4 client at 64:ff9b::/96 (RFC 6052). These give what stands for
+// such clients its IPv4 form, and leave all else as it is. That includes the whole /96, which lists
+// of reserved IPv6 space hold without meaning all of IPv4.
+Address unmap_nat64(Address address);
+Range unmap_nat64(const Range& range);
+Prefix unmap_nat64(const Prefix& prefix);
+// The reverse: how a translator spells an IPv4 prefix. Any other prefix stays as it is.
+Prefix nat64_form(const Prefix& prefix);
+
 // The address alone: no spaces, brackets, port or zone.
 std::optional<Address> parse_address(std::string_view text);
 // An address or a CIDR. Bits beyond the length are cleared.
@@ -68,7 +77,7 @@ std::string to_string(Address address);
 // A single address has no "/length".
 std::string to_string(const Prefix& prefix);
 
-// What counts as one client: an IPv4 address, or the IPv6 prefix of this length.
+// What counts as one client: an IPv4 address, also behind NAT64, or the IPv6 prefix of this length.
 Prefix client_prefix(Address address, int ipv6_prefix);
 
 }  // namespace headgate

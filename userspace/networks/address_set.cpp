@@ -36,7 +36,7 @@ bool AddressSet::contains(Address address) const { return overlaps({address, add
 
 bool AddressSet::overlaps(const Range& range) const {
   bool found = false;
-  for_each_part(range, [&](const Range& part) {
+  for_each_part(unmap_nat64(range), [&](const Range& part) {
     const auto next = std::ranges::partition_point(
         ranges_, [&](const Range& own) { return own.last.bits < part.first.bits; });
     found = found || (next != ranges_.end() && next->first <= part.last);

@@ -12,6 +12,7 @@ class AddressSet {
   // In any order, overlapping or not. Each stands for what for_each_part() says.
   explicit AddressSet(std::vector<Range> ranges);
 
+  // Both take NAT64 addresses for the IPv4 addresses that they stand for.
   [[nodiscard]] bool contains(Address address) const;
   [[nodiscard]] bool overlaps(const Range& range) const;
   [[nodiscard]] bool empty() const { return ranges_.empty(); }

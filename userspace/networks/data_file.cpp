@@ -8,8 +8,10 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "base/file_descriptor.hpp"
+#include "base/text.hpp"
 
 namespace headgate {
 namespace {
@@ -29,7 +31,28 @@ void require_within_limit(std::size_t bytes, const std::string& file_name) {
                    "check the path and its permissions");
 }
 
-std::string read_stable_copy(const std::string& path) {
+void require_text(std::string_view bytes, const std::string& file_name) {
+  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
+    throw InputError({file_name}, "the file is encoded as UTF-16", "save it as UTF-8");
+  }
+  for (const std::string_view magic : {"PK\3\4"sv,
+                                       "\xfd"
+                                       "7zXZ"sv,
+                                       "BZh9"sv, "\x28\xb5\x2f\xfd"sv}) {
+    if (bytes.starts_with(magic)) {
+      throw InputError({file_name}, "the file is a zip, xz, bzip2 or zstd archive",
+                       "unpack it; only gzip is read directly");
+    }
+  }
+  if (bytes.find('\0') != std::string_view::npos) {
+    throw InputError({file_name}, "the file is cut short, damaged or in an unknown binary format",
+                     "download it again or, if it is text, save it as UTF-8");
+  }
+}
+
+}  // namespace
+
+DataFile read_from_disk(const std::filesystem::path& path) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat before{};
   if (!file || ::fstat(file.get(), &before) != 0) throw_unreadable(path);
@@ -54,32 +77,11 @@ std::string read_stable_copy(const std::string& path) {
     throw InputError({path}, "the file changed while it was being read",
                      "write the new file under another name, then rename it into place");
   }
-  return bytes;
+  return {std::move(bytes), Instant(std::chrono::seconds(after.st_mtime))};
 }
 
-void require_text(std::string_view bytes, const std::string& file_name) {
-  if (bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff")) {
-    throw InputError({file_name}, "the file is encoded as UTF-16", "save it as UTF-8");
-  }
-  for (const std::string_view magic : {"PK\3\4"sv,
-                                       "\xfd"
-                                       "7zXZ"sv,
-                                       "BZh9"sv, "\x28\xb5\x2f\xfd"sv}) {
-    if (bytes.starts_with(magic)) {
-      throw InputError({file_name}, "the file is a zip, xz, bzip2 or zstd archive",
-                       "unpack it; only gzip is read directly");
-    }
-  }
-  if (bytes.find('\0') != std::string_view::npos) {
-    throw InputError({file_name}, "the file is cut short, damaged or in an unknown binary format",
-                     "download it again or, if it is text, save it as UTF-8");
-  }
-}
-
-}  // namespace
-
-std::string read_data_file(const std::filesystem::path& path) {
-  std::string bytes = read_stable_copy(path);
+std::string read_data_file(const std::filesystem::path& path, const DataFileReader& read) {
+  std::string bytes = read(path).bytes;
   if (is_gzipped(bytes)) return gunzip(bytes, path);
   return bytes;
 }
@@ -132,7 +134,7 @@ bool TextLines::next() {
 }
 
 Location TextLines::location() const {
-  return {.file = file_name_, .line = number_, .line_text = std::string(line_)};
+  return {.file = file_name_, .line = number_, .line_text = mask_secret_words(line_)};
 }
 
 }  // namespace headgate

@@ -2,19 +2,33 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
 #include "base/input_error.hpp"
+#include "base/time.hpp"
 
 namespace headgate {
 
 // Of one file, packed or unpacked.
 inline constexpr std::size_t kMaxDataFileBytes = std::size_t{1} << 30;
 
-// A private copy of the file's content, unpacked if it is gzipped. A copy, because a mapping would
-// fault when somebody truncates the file. Throws InputError, also if the file changes meanwhile.
-std::string read_data_file(const std::filesystem::path& path);
+struct DataFile {
+  std::string bytes;  // as stored, so perhaps gzipped
+  Instant modified_at;
+};
+
+// A private copy, because a mapping would fault when somebody truncates the file. Throws
+// InputError, also if the file changes meanwhile.
+DataFile read_from_disk(const std::filesystem::path& path);
+
+// Where data files come from. The daemon has one that gives a bad file's last good version.
+using DataFileReader = std::function<DataFile(const std::filesystem::path&)>;
+
+// The file's content, unpacked if it is gzipped. Throws InputError.
+std::string read_data_file(const std::filesystem::path& path,
+                           const DataFileReader& read = read_from_disk);
 
 bool is_gzipped(std::string_view bytes);
 // Throws InputError.

@@ -11,9 +11,9 @@
 namespace headgate {
 namespace {
 
-NetworkLayer read_layer(const std::filesystem::path& path,
+NetworkLayer read_layer(std::string bytes, const std::filesystem::path& path,
                         std::span<const std::filesystem::path> all_paths) {
-  std::string bytes = read_data_file(path);
+  if (is_gzipped(bytes)) bytes = gunzip(bytes, path);
   if (is_libloc_database(bytes)) return read_libloc_database(bytes, path);
   if (is_maxmind_database(bytes)) return read_maxmind_database(std::move(bytes), path);
   return read_range_table(std::move(bytes), path, all_paths);
@@ -47,7 +47,8 @@ Origin NetworkTable::lookup(Address address) const {
   return std::prev(after)->origin;
 }
 
-NetworkTable load_networks(std::span<const std::filesystem::path> paths) {
+NetworkTable load_networks(std::span<const std::filesystem::path> paths,
+                           const DataFileReader& read) {
   NetworkTable table;
   for (const std::filesystem::path& path : paths) {
     // A pipe would block the daemon, and could not be read again on a reload.
@@ -55,12 +56,12 @@ NetworkTable load_networks(std::span<const std::filesystem::path> paths) {
     if (::stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
       throw InputError({path}, "this is not a regular file", "name the file with the data");
     }
-    NetworkLayer layer = read_layer(path, paths);
+    auto [bytes, modified_at] = read(path);
+    NetworkLayer layer = read_layer(std::move(bytes), path, paths);
     require_origins(layer, path);
     table.segments = overlay_segments(std::move(table.segments), std::move(layer.segments));
     layer.asn_names.merge(table.asn_names);
     table.asn_names = std::move(layer.asn_names);
-    const Instant modified_at{std::chrono::seconds(status.st_mtime)};
     table.files.push_back({path, layer.format, layer.ranges, layer.built_at.value_or(modified_at)});
   }
   return table;

@@ -10,6 +10,7 @@
 
 #include "base/time.hpp"
 #include "networks/address.hpp"
+#include "networks/data_file.hpp"
 
 namespace headgate {
 
@@ -48,6 +49,7 @@ struct NetworkTable {
 
 // Where two files give an ASN, or a country, for one address, the later one wins. Throws
 // InputError. Nothing refers to the files afterwards, so they may be overwritten.
-NetworkTable load_networks(std::span<const std::filesystem::path> paths);
+NetworkTable load_networks(std::span<const std::filesystem::path> paths,
+                           const DataFileReader& read = read_from_disk);
 
 }  // namespace headgate

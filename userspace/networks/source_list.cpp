@@ -60,8 +60,29 @@ std::string entry_of_drop_record(std::string_view line) {
                    R"(write {"cidr": "192.0.2.0/24"} or {"asn": 64500})");
 }
 
-void visit_list_lines(std::string_view bytes, const std::string& file_name,
-                      const SourceVisitor& visit) {
+// Spares nearly every row a second parse.
+bool is_vast(const SourceEntry& entry) {
+  const auto* range = std::get_if<Range>(&entry);
+  return range != nullptr &&
+         range->last.bits - range->first.bits >= Uint128{1} << (range->first.is_ipv4() ? 24 : 112);
+}
+
+// "203.0.5.0/2" is what remains of "203.0.5.0/24" when a write stops early, and it means a quarter
+// of IPv4. Nobody writes so wide a network with bits beyond its length.
+void refuse_cut_prefix(std::string_view text) {
+  constexpr int kLongestCutIpv4 = 96 + 3;
+  constexpr int kLongestCutIpv6 = 12;
+  const auto prefix = parse_prefix(text);
+  if (!prefix || prefix->length > (prefix->base.is_ipv4() ? kLongestCutIpv4 : kLongestCutIpv6) ||
+      parse_address(text.substr(0, text.find('/'))) == prefix->base)
+    return;
+  throw InputError(quote(text) + " looks cut short: it would cover all of " + to_string(*prefix),
+                   "download the list again, or write " + to_string(*prefix) + " if that is meant");
+}
+
+ListSummary visit_list_lines(std::string_view bytes, const std::string& file_name,
+                             const SourceVisitor& visit) {
+  ListSummary summary{.ends_within_line = !bytes.ends_with('\n') && !bytes.ends_with('\r')};
   std::string text;
   for (TextLines lines(bytes, file_name); lines.next();) {
     const std::string_view line = trim(lines.text());
@@ -70,11 +91,14 @@ void visit_list_lines(std::string_view bytes, const std::string& file_name,
       text = line.starts_with('{') ? entry_of_drop_record(line) : entry_of_plain_line(line);
       if (text.empty() || is_list_header(text)) continue;
       entry = parse_source_entry(text);
+      if (is_vast(entry)) refuse_cut_prefix(text);
     } catch (const InputError& error) {
       throw InputError(lines.location(), error.message(), error.hint());
     }
     visit(entry, text, lines.number());
+    ++summary.entries;
   }
+  return summary;
 }
 
 }  // namespace
@@ -83,10 +107,10 @@ void read_source_list(const std::filesystem::path& path, const SourceVisitor& vi
   visit_list_lines(read_data_file(path), path, visit);
 }
 
-void parse_source_list(std::string_view bytes, const std::string& file_name,
-                       const SourceVisitor& visit) {
+ListSummary parse_source_list(std::string_view bytes, const std::string& file_name,
+                              const SourceVisitor& visit) {
   if (is_gzipped(bytes)) return visit_list_lines(gunzip(bytes, file_name), file_name, visit);
-  visit_list_lines(bytes, file_name, visit);
+  return visit_list_lines(bytes, file_name, visit);
 }
 
 }  // namespace headgate

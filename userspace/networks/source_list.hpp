@@ -27,12 +27,18 @@ SourceEntry parse_source_entry(std::string_view text);
 using SourceVisitor =
     std::function<void(const SourceEntry& entry, std::string_view text, std::size_t line)>;
 
+// What tells a list that was cut short from the one before it.
+struct ListSummary {
+  std::size_t entries = 0;
+  bool ends_within_line = false;
+};
+
 // A block list, plain or gzipped: one entry a line with comments, or Spamhaus DROP's JSON lines.
 // Throws InputError.
 void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit);
 
 // The same for a file's bytes. `file_name` is for messages.
-void parse_source_list(std::string_view bytes, const std::string& file_name,
-                       const SourceVisitor& visit);
+ListSummary parse_source_list(std::string_view bytes, const std::string& file_name,
+                              const SourceVisitor& visit);
 
 }  // namespace headgate

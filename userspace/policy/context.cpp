@@ -33,6 +33,7 @@ std::filesystem::path Context::path(const Value& value, std::string_view written
 
 const std::string& Context::file(const Value& value) const {
   const std::filesystem::path named = path(value, value.text());
+  files.named().credentials.emplace(named, value.key());
   return *value.parse([&](std::string_view) { return &files.read(named, kMaxSmallFileBytes); });
 }
 
@@ -72,10 +73,10 @@ AddressSet Context::addresses(const std::vector<Value>& items) const {
     const std::string named = path(item, *written).string();
     const std::string& bytes =
         *item.parse([&](std::string_view) { return &files.read(named, kMaxAddressFileBytes); });
-    parse_source_list(bytes, named,
-                      [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
-                        add(entry, text, [&] { return Location{.file = named, .line = line}; });
-                      });
+    files.named().lists[named] = parse_source_list(
+        bytes, named, [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
+          add(entry, text, [&] { return Location{.file = named, .line = line}; });
+        });
   }
   return AddressSet(std::move(ranges));
 }

@@ -27,7 +27,7 @@ std::string parse_interface_name(std::string_view name) {
   const auto forbidden = [](unsigned char c) { return c <= ' ' || c == '/' || c == ':'; };
   if (name.empty() || name.size() > kMaxBytes || name == "." || name == ".." ||
       std::ranges::any_of(name, forbidden)) {
-    throw InputError(fmt::format("{} is not the name of an interface", quote(name)),
+    throw InputError(fmt::format("{} is not the name of an interface", quote_unless_secret(name)),
                      R"("ip link" lists them)");
   }
   return std::string(name);
@@ -48,6 +48,12 @@ SourceList read_sources(const std::vector<Value>& items, const Context& context)
       list.files.push_back(context.path(item, *file));
     } else {
       list.entries.push_back({item.parse(parse_source_entry), std::string(text), item.where()});
+      if (parse_prefix(text) == nat64_form({kAllIpv4.first, 96})) {
+        context.warn(item.where(),
+                     fmt::format("{} matches nothing, since a client behind NAT64 counts as its "
+                                 "IPv4 address; name IPv4 networks",
+                                 item.quoted()));
+      }
     }
   }
   return list;

@@ -16,7 +16,9 @@ const std::string& FileSource::read(const std::filesystem::path& path, std::size
     return InputError(fmt::format("cannot read {}: {}", printable(path.string()),
                                   std::generic_category().message(error)));
   };
-  if (replaying_) throw unreadable(ENOENT);
+  if (auto given = given_.extract(path.string()))
+    return files_.insert(std::move(given)).position->second;
+  if (others_ == Others::kMissing) throw unreadable(ENOENT);
 
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw unreadable(errno);
@@ -35,7 +37,8 @@ const std::string& FileSource::read(const std::filesystem::path& path, std::size
 
 bool FileSource::exists(const std::filesystem::path& path) {
   std::error_code ignored;
-  if (!replaying_ && std::filesystem::is_regular_file(path, ignored))
+  if (given_.contains(path.string()) ||
+      (others_ == Others::kOnDisk && std::filesystem::is_regular_file(path, ignored)))
     files_.try_emplace(path.string());
   return files_.contains(path.string());
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <utility>
 
 #include "policy/loader.hpp"
 
@@ -11,9 +13,10 @@ namespace headgate::config {
 // it.
 class FileSource {
  public:
+  enum class Others : std::uint8_t { kOnDisk, kMissing };
+
   FileSource() = default;
-  explicit FileSource(PolicyFiles already_read)
-      : files_(std::move(already_read)), replaying_(true) {}
+  FileSource(PolicyFiles given, Others others) : given_(std::move(given)), others_(others) {}
 
   // Throws InputError with no place.
   const std::string& read(const std::filesystem::path& path, std::size_t max_bytes);
@@ -21,10 +24,13 @@ class FileSource {
   bool exists(const std::filesystem::path& path);
 
   [[nodiscard]] const PolicyFiles& files() const { return files_; }
+  NamedFiles& named() { return named_; }
 
  private:
+  PolicyFiles given_;
+  Others others_ = Others::kOnDisk;
   PolicyFiles files_;
-  bool replaying_ = false;
+  NamedFiles named_;
 };
 
 }  // namespace headgate::config

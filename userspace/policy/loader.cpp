@@ -123,14 +123,19 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
     policy->bans = read_bans(*bans, *defaults.find("ban_after"));
   policy->anomalies = read_anomalies(section("anomalies"));
   policy->log = read_log(section("log"));
-  return {.policy = std::move(policy), .files = files.files(), .warnings = std::move(warnings)};
+  return {.policy = std::move(policy),
+          .files = files.files(),
+          .warnings = std::move(warnings),
+          .named = files.named()};
 }
 
 LoadedPolicy read_policy(const PolicySource& source, FileSource files) {
   if (!source.path) return read_policy(Document("", ""), "/", source.interfaces, files);
   const Document document(source.path->string(), files.read(*source.path, kMaxDocumentBytes));
-  return read_policy(document, std::filesystem::absolute(*source.path).parent_path(),
-                     source.interfaces, files);
+  LoadedPolicy loaded = read_policy(document, std::filesystem::absolute(*source.path).parent_path(),
+                                    source.interfaces, files);
+  loaded.file_is_empty = Value(document, document.root(), "").is_null();
+  return loaded;
 }
 
 }  // namespace
@@ -139,7 +144,11 @@ LoadedPolicy read_policy(const PolicySource& source, FileSource files) {
 LoadedPolicy load_policy(const PolicySource& source) { return config::read_policy(source, {}); }
 
 LoadedPolicy load_policy(const PolicySource& source, const PolicyFiles& already_read) {
-  return config::read_policy(source, config::FileSource(already_read));
+  return config::read_policy(source, {already_read, config::FileSource::Others::kMissing});
+}
+
+LoadedPolicy load_policy_with(const PolicySource& source, const PolicyFiles& substitutes) {
+  return config::read_policy(source, {substitutes, config::FileSource::Others::kOnDisk});
 }
 
 LoadedPolicy parse_policy(std::string_view yaml, const std::filesystem::path& folder) {

@@ -23,15 +23,26 @@ struct PolicySource {
   std::vector<std::string> interfaces;        // when not empty, these replace edge.interfaces
 };
 
+// What those small files are for.
+struct NamedFiles {
+  std::map<std::filesystem::path, ListSummary> lists;
+  std::map<std::filesystem::path, std::string> credentials;  // with the key that names each
+  std::map<std::filesystem::path, Instant> certificates;     // with the end of their validity
+};
+
 struct LoadedPolicy {
   PolicyPtr policy;
   PolicyFiles files;
   Warnings warnings;
+  NamedFiles named;
+  bool file_is_empty = false;  // there is a configuration file, with nothing but comments in it
 };
 
-// All three throw InputError.
+// All throw InputError.
 LoadedPolicy load_policy(const PolicySource& source);
 LoadedPolicy load_policy(const PolicySource& source, const PolicyFiles& already_read);
+// Reads from the disk only the files that have no substitute.
+LoadedPolicy load_policy_with(const PolicySource& source, const PolicyFiles& substitutes);
 // Relative paths start at `folder`.
 LoadedPolicy parse_policy(std::string_view yaml, const std::filesystem::path& folder = ".");
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "networks/address_set.hpp"
+
+namespace headgate {
+
+// Says how much `after` newly covers, as in "25% of IPv4", if that is more than a feed gains from
+// one update to the next. What it has lost makes up for nothing.
+std::optional<std::string> vast_growth(const AddressSet& before, const AddressSet& after);
+
+}  // namespace headgate
