@@ -12,11 +12,12 @@ namespace headgate {
 namespace {
 
 NetworkLayer read_layer(std::string bytes, const std::filesystem::path& path,
-                        std::span<const std::filesystem::path> all_paths) {
+                        std::span<const std::filesystem::path> all_paths,
+                        const DataFileReader& read) {
   if (is_gzipped(bytes)) bytes = gunzip(bytes, path);
   if (is_libloc_database(bytes)) return read_libloc_database(bytes, path);
   if (is_maxmind_database(bytes)) return read_maxmind_database(std::move(bytes), path);
-  return read_range_table(std::move(bytes), path, all_paths);
+  return read_range_table(std::move(bytes), path, all_paths, read);
 }
 
 // An empty file is what a download that has just begun, or failed, looks like.
@@ -57,7 +58,7 @@ NetworkTable load_networks(std::span<const std::filesystem::path> paths,
       throw InputError({path}, "this is not a regular file", "name the file with the data");
     }
     auto [bytes, modified_at] = read(path);
-    NetworkLayer layer = read_layer(std::move(bytes), path, paths);
+    NetworkLayer layer = read_layer(std::move(bytes), path, paths, read);
     require_origins(layer, path);
     table.segments = overlay_segments(std::move(table.segments), std::move(layer.segments));
     layer.asn_names.merge(table.asn_names);

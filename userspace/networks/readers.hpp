@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "networks/data_file.hpp"
 #include "networks/network_table.hpp"
 #include "networks/segments.hpp"
 
@@ -31,7 +32,8 @@ NetworkLayer read_maxmind_database(std::string bytes, const std::string& file_na
 
 // CSV or TSV. GeoLite2 blocks look for their locations file in `all_paths`, then beside themselves.
 NetworkLayer read_range_table(std::string bytes, const std::string& file_name,
-                              std::span<const std::filesystem::path> all_paths);
+                              std::span<const std::filesystem::path> all_paths,
+                              const DataFileReader& read);
 
 [[noreturn]] void throw_damaged_database(const std::string& file_name, std::string_view detail);
 

@@ -146,7 +146,8 @@ CountryByGeoname read_locations(TableRows& rows) {
 }
 
 CountryByGeoname find_locations(const std::filesystem::path& blocks,
-                                std::span<const std::filesystem::path> all_paths) {
+                                std::span<const std::filesystem::path> all_paths,
+                                const DataFileReader& read) {
   std::vector<std::filesystem::path> candidates(all_paths.begin(), all_paths.end());
   const std::string name = blocks.filename();
   const std::string sibling = name.substr(0, name.find("-Blocks")) + "-Locations-en.csv";
@@ -156,7 +157,7 @@ CountryByGeoname find_locations(const std::filesystem::path& blocks,
   for (const std::filesystem::path& path : candidates) {
     std::error_code ignored;
     if (path == blocks || !is_regular_file(path, ignored)) continue;
-    const std::string bytes = read_data_file(path);
+    const std::string bytes = read_data_file(path, read);
     if (is_libloc_database(bytes) || is_maxmind_database(bytes)) continue;
     if (TableRows rows(bytes, path.native()); rows.columns().is_locations()) {
       return read_locations(rows);
@@ -178,7 +179,8 @@ Country country_of_geoname(std::string_view id, const CountryByGeoname& countrie
 }  // namespace
 
 NetworkLayer read_range_table(std::string bytes, const std::string& file_name,
-                              std::span<const std::filesystem::path> all_paths) {
+                              std::span<const std::filesystem::path> all_paths,
+                              const DataFileReader& read) {
   TableRows rows(bytes, file_name);
   const TableColumns& columns = rows.columns();
   NetworkLayer layer{.format = std::string(columns.format())};
@@ -188,7 +190,7 @@ NetworkLayer read_range_table(std::string bytes, const std::string& file_name,
   }
   const bool needs_locations = columns.geoname && !columns.country;
   const auto locations =
-      needs_locations ? find_locations(file_name, all_paths) : CountryByGeoname{};
+      needs_locations ? find_locations(file_name, all_paths, read) : CountryByGeoname{};
 
   std::vector<OriginRange> ranges;
   ranges.reserve(bytes.size() / 32);  // rows are mostly longer, so this saves regrowing
