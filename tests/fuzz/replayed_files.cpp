@@ -31,9 +31,7 @@ std::string as_logged(std::string_view text, bool is_json) {
   return logged;
 }
 
-std::optional<LoggedRequest> request_in(std::string_view line) {
-  static replay::LogLineParser parser(
-      ApiPolicy{.key_header = "X-API-Key", .ip_header = "X-Forwarded-For"});
+std::optional<LoggedRequest> request_in(replay::LogLineParser& parser, std::string_view line) {
   LoggedRequest request;
   const LineReading reading = parser.parse(line, request);
   require(reading.problem.empty() == (reading.kind != LineReading::Kind::kUnreadable),
@@ -43,19 +41,20 @@ std::optional<LoggedRequest> request_in(std::string_view line) {
 }
 
 // Whatever a client sends, its line says who it was, when it came and what it asked for.
-void check_hostile_client(std::string_view sent) {
+void check_hostile_client(replay::LogLineParser& parser, std::string_view sent) {
   const LoggedRequest expected{.at = Instant(std::chrono::seconds(1'798'221'600)),
                                .status = 200,
                                .ip = "192.0.2.1",
                                .method = "GET",
                                .path = fmt::format("/{}", sent),
-                               .user = fmt::format("u{}u", sent)};
+                               .user = fmt::format("u{}u", sent),
+                               .user_is_login = true};
   require(
-      request_in(fmt::format(
+      request_in(parser, fmt::format(
           R"(192.0.2.1 - u{0}u [25/Dec/2026:19:00:00 +0100] "GET /{0} HTTP/1.1" 200 5 "{0}" "{0}")",
           as_logged(sent, false))) == expected,
       "a client cannot forge a field of the combined format");
-  require(request_in(
+  require(request_in(parser,
               fmt::format(R"({{"msec":"1798221600.000","remote_addr":"192.0.2.1",)"
                           R"("remote_user":"u{0}u","request":"GET /{0} HTTP/1.1","status":200}})",
                           as_logged(sent, true))) == expected,
@@ -63,17 +62,18 @@ void check_hostile_client(std::string_view sent) {
 }
 
 bool check_log_line(std::string_view line) {
-  check_hostile_client(line);
+  replay::LogLineParser parser(ApiPolicy{.key_header = "X-API-Key", .ip_header = "X-Forwarded-For"});
+  check_hostile_client(parser, line);
   if (const auto at = replay::parse_log_time(line)) {
     const auto micros = at->time_since_epoch().count();
     require(replay::parse_log_time(fmt::format("{:%FT%T}.{:06}Z", fmt::gmtime(micros / 1'000'000),
                                                micros % 1'000'000)) == at,
             "a time round-trips");
   }
-  const auto request = request_in(line);
+  const auto request = request_in(parser, line);
   if (!request) return false;
-  check_hostile_client("");
-  require(request_in(line) == request, "a line leaves nothing behind for the next");
+  check_hostile_client(parser, "");
+  require(request_in(parser, line) == request, "a line leaves nothing behind for the next");
   require(parse_hop(request->ip).has_value(), "a request has an address");
   require(request->at > Instant() && request->status >= 0 && request->status < 1000,
           "its time and status are in range");
@@ -125,6 +125,11 @@ Target log_lines() {
       check_log_line,
       {R"(192.0.2.1 - al [25/Dec/2026:18:00:00 +0000] "GET /a\x22 HTTP/1.1" 200 5 "-" "curl" "::1")",
        R"(example.com:443 2001:db8::1 - "" [01/Jan/2026:00:00:59 -0830] "POST / HTTP/2.0" 404 -)",
+       R"(web-1  | 192.0.2.1, 10.0.0.1 - - [25/Dec/2026:18:00:00 +0000] "GET /"a" HTTP/1.1" 200 5 "-" "-" 1 "r" "-" 3ms)",
+       R"(<134>Dec 25 18:00:00 haproxy[1]: ::1:80 [25/Dec/2026:18:00:00.114] a b/c 0/0/0/0/0 200 5 {|} "GET /#22 HTTP/1.1")",
+       R"([2026-12-25T18:00:00.334Z] "GET / HTTP/1.1" 200 - 0 0 0 - "192.0.2.1" "-" "-" "x" "-")",
+       R"(h2 2026-12-25T18:00:00.1Z app/a 192.0.2.1:1 - 0 0 0 200 200 1 1 "GET https://a:443/ HTTP/2.0" "-")",
+       R"({"log":"{\"msec\":1798221600.5,\"ip\":\"::1\",\"uri\":\"/\\x22\",\"a\":-}\n"})",
        nginx, caddy, "2026-12-25 18:00:00.123456789Z", "1798221600123"},
       {"\"", "] \"", "\\x", "\\", " HTTP/", "\"-\"", "null", "1e308", "-", "nan", "[]", "{}",
        R"("tier":1,)", "+9959", "29/Feb"}};

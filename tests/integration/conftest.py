@@ -1,9 +1,11 @@
+import json
 from contextlib import ExitStack
 from textwrap import dedent
 
 import pytest
 
 import needs
+from access_logs import TWO_A_MINUTE
 from harness import Daemon, Namespace
 from traffic import Wire
 
@@ -30,6 +32,23 @@ def make_daemon(cleanup):
 @pytest.fixture
 def start_daemon(make_daemon):
     return lambda config="", **options: make_daemon(config, **options).start()
+
+
+@pytest.fixture
+def replay(make_daemon):
+    """What `replay` reports of a log of these lines or bytes; with `raw`, its process."""
+
+    def run(log, config=TWO_A_MINUTE, *flags, raw=False, files=None):
+        content = log if isinstance(log, bytes) else "".join(log)
+        host = make_daemon(config, files={"access.log": content} | (files or {}))
+        words = ("replay", "access.log", *flags)
+        if raw:
+            return host.cli(*words, check=False, cwd=host.folder)
+        report = json.loads(host.cli(*words, "--json", cwd=host.folder).stdout)
+        assert not host.state_dir.exists()
+        return report
+
+    return run
 
 
 @pytest.fixture

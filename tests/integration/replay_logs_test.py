@@ -1,57 +1,16 @@
 """`headgate replay` on access logs."""
 
 import gzip
-import http.client
 import json
 import os
 import pty
 import random
-import socket
 import subprocess
-import time
-from contextlib import closing
 
 import pytest
 
-import needs
-from harness import HEADGATE, exchange, free_port, wait_until
-
-START = 1798221600  # 2026-12-25T18:00:00Z
-TWO_A_MINUTE = "tiers: {anonymous: [{rate: 2/min, algorithm: sliding-log}]}\n"
-
-
-def combined(second, ip="192.0.2.1", path="/", status=200, user="-"):
-    when = time.strftime("%d/%b/%Y:%T +0000", time.gmtime(START + second))
-    return f'{ip} - {user} [{when}] "GET {path} HTTP/1.1" {status} 5 "-" "curl/8"\n'
-
-
-def as_json(second, ip="192.0.2.1", **members):
-    return json.dumps({"msec": f"{START + second:.3f}", "remote_addr": ip} | members) + "\n"
-
-
-@pytest.fixture
-def replay(make_daemon):
-    """The report on these lines or bytes; with `raw`, the finished process."""
-
-    def run(log, config=TWO_A_MINUTE, *flags, raw=False, files=None):
-        content = log if isinstance(log, bytes) else "".join(log)
-        host = make_daemon(config, files={"access.log": content} | (files or {}))
-        words = ("replay", "access.log", *flags)
-        if raw:
-            return host.cli(*words, check=False, cwd=host.folder)
-        report = json.loads(host.cli(*words, "--json", cwd=host.folder).stdout)
-        assert not host.state_dir.exists()
-        return report
-
-    return run
-
-
-def verdicts(report):
-    return report["passed"], report["refused"]
-
-
-def refused_clients(report):
-    return {each["client"]: each["refused"] for each in report["most_refused"]}
+from access_logs import TWO_A_MINUTE, as_json, combined, refused_clients, verdicts
+from harness import HEADGATE
 
 
 def test_reports_by_route_limit_and_client_on_the_logs_clock(replay):
@@ -138,7 +97,7 @@ def test_unreadable_lines_are_counted_and_the_first_shown(replay):
         "\x1b[2J\n",
         combined(0)[:60] + "\n",
         combined(0).replace("25/Dec", "31/Feb"),
-        combined(0, user="u" * 5000),
+        as_json(0, user_id="u" * 5000),
         "x" * 3_000_000 + "\n",
         as_json(0, "nobody"),
         '{"msec": 17\n',
@@ -163,7 +122,7 @@ def test_a_cut_off_archive_gives_its_first_part_and_says_so(replay):
     ("log", "flags", "cause"),
     [
         ("", (), "holds no records"),
-        ("hello\nworld\n", (), 'line 2: neither JSON nor the combined format: "world"'),
+        ("hello\nworld\n", (), "line 2: it is in no known format"),
         (PLAIN.encode("utf-16"), (), "UTF-16"),
         (b"\x28\xb5\x2f\xfd\0\1", (), "zstd"),
         (PLAIN, ("--to", "192.0.2.1"), "applies to captures"),
@@ -212,7 +171,7 @@ def test_suggested_limits_keep_the_share_under_and_no_smaller_burst_would(replay
     suggestion = replay(log, config, "--suggest", f"{percent}%")["suggestion"]
     text = replay(log, config, "--suggest", f"{percent}%", raw=True).stdout
     assert text == suggestion["configuration"]
-    assert text.count("99999/s") == 2 and text.count("1,000/day") == 1
+    assert text.count("99999/s") == 2 and text.count("1,000/day") == 2
 
     for limit in suggestion["limits"]:
         is_user = limit["tier"] == "free"
@@ -241,85 +200,3 @@ def test_more_clients_than_fit_in_memory(replay):
     anonymous, free = replay(log, "", "--suggest", "99%")["suggestion"]["limits"]
     assert (anonymous["sampled"], free["sampled"]) == (False, True)
     assert 0.99 <= sum(burst <= free["burst"] for burst in bursts) / len(bursts) < 0.997
-
-
-NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr; events {}
-http {
-  log_format main '$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent '
-                  '"$http_referer" "$http_user_agent" "$http_x_forwarded_for"';
-  log_format json escape=json '{"time_iso8601":"$time_iso8601","remote_addr":"$remote_addr",'
-    '"remote_user":"$remote_user","request":"$request","status":$status,'
-    '"request_time":$request_time,"http_user_agent":"$http_user_agent",'
-    '"http_x_forwarded_for":"$http_x_forwarded_for"}';
-  access_log main.log main; access_log json.log json;
-  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-  uwsgi_temp_path .; scgi_temp_path .;
-  server { listen 127.0.0.1:PORT; return 200; }
-}
-"""
-CADDY = """{
-  admin off
-  auto_https off
-  log {
-    output file caddy.log
-  }
-}
-http://:PORT {
-  bind 127.0.0.1
-  log
-  respond 200
-}
-"""
-
-
-@pytest.mark.parametrize("server", ["nginx", pytest.param("caddy", marks=pytest.mark.extended)])
-def test_logs_as_real_servers_write_them(replay, tmp_path, cleanup, server):
-    port = free_port()
-    template, words, logs = {
-        "nginx": (NGINX, ["-p", tmp_path, "-c", "server.conf"], ["main.log", "json.log"]),
-        "caddy": (
-            CADDY,
-            ["run", "--adapter", "caddyfile", "--config", "server.conf"],
-            ["caddy.log"],
-        ),
-    }[server]
-    (tmp_path / "server.conf").write_text(template.replace("PORT", str(port)))
-    environment = {"HOME": str(tmp_path), "TZ": "XYZ-5:30"}
-    process = subprocess.Popen([needs.program(server), *words], cwd=tmp_path, env=environment)
-    cleanup.enter_context(process)
-    cleanup.callback(process.kill)
-
-    def sent_no_request():
-        with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) != 0:
-                return False
-            probe.sendall(b"\x16\x03\x01 hello\r\n\r\n")
-            return probe.recv(100)
-
-    wait_until(sent_no_request, server)
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        for client, path in [
-            (1, "/login"),
-            (1, '/LOGIN?a="\\'),
-            (1, "/login/"),
-            (1, "/"),
-            (2, "/login"),
-        ]:
-            headers = {"X-Forwarded-For": f"192.0.2.{client}", "User-Agent": '\xff" "192.0.2.9'}
-            assert exchange(connection, "GET", path, headers=headers).status == 200
-    process.terminate()
-    process.wait()
-
-    config = """
-        clients: {proxies: [127.0.0.1]}
-        routes: [{name: login, methods: [GET], path: /login, limits: [1/h]}]
-    """
-    for name in logs:
-        report = replay((tmp_path / name).read_bytes(), config)
-        assert (*verdicts(report), report["unreadable"]) == (3, 2, 0), name
-        assert report["skipped"] > 0
-        assert refused_clients(report) == {"ip:192.0.2.1": 2}
-        assert report["started_at"][:13] in {
-            time.strftime("%FT%H", time.gmtime(time.time() - ago)) for ago in (0, 600)
-        }

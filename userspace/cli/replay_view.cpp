@@ -92,9 +92,13 @@ json::object suggestion_as_json(const replay::Report& report, double share, std:
                                    {"clients_under", clients_under},
                                    {"sampled", sampled}});
   }
-  return {{"share", share},
-          {"limits", std::move(rows)},
-          {"configuration", heading + with_client_limits(yaml, limits)}};
+  const std::string configuration = with_client_limits(yaml, limits);
+  if (configuration.find(kPasswordPlaceholder) != std::string::npos) {
+    heading +=
+        fmt::format("# Before use, put the password back in place of {}.\n", kPasswordPlaceholder);
+  }
+  return {
+      {"share", share}, {"limits", std::move(rows)}, {"configuration", heading + configuration}};
 }
 
 void print_replay(const json::object& result) {

@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.hpp"
 #include "policy/built_in.hpp"
@@ -14,10 +15,22 @@ namespace headgate {
 namespace config {
 namespace {
 
+// A URL is the one place where a configuration holds a secret rather than naming its file. A user
+// with no password goes too, since some clients take that for the password.
+std::string without_password(const std::string& text) {
+  const std::size_t scheme = text.find("://");
+  const std::size_t at = text.rfind('@');
+  if (at == std::string::npos || scheme > at) return text;
+  const std::size_t colon = text.find(':', scheme + 3);
+  const std::size_t start = colon < at ? colon + 1 : scheme + 3;
+  if (start == at) return text;
+  return fmt::format("{}{}{}", text.substr(0, start), kPasswordPlaceholder, text.substr(at));
+}
+
 // From the document and not the text, so that aliases are written out and can be changed apart.
 YAML::Node editable(const Node& node, int depth = 0) {
   if (node.kind == Node::Kind::kNull) return YAML::Node(YAML::NodeType::Null);
-  if (node.kind == Node::Kind::kScalar) return YAML::Node(node.text);
+  if (node.kind == Node::Kind::kScalar) return YAML::Node(without_password(node.text));
   const bool is_list = node.kind == Node::Kind::kList;
   YAML::Node copy(is_list ? YAML::NodeType::Sequence : YAML::NodeType::Map);
   for (std::size_t i = 0; i < node.children.size(); i += is_list ? 1 : 2) {
@@ -48,6 +61,7 @@ bool is_replaced_by(const YAML::Node& old, const ClientLimit& limit) {
     if (is_set(old["per"]) && !equal_ignoring_case(trim(old["per"].Scalar()), per)) return false;
   }
   const Rate rate = parse_rate((old.IsMap() ? old["rate"] : old).Scalar());
+  if (!limit.at_edge && rate.period >= kShortestQuotaPeriod) return false;
   return (rate.of == Rate::Of::kBytes) == limit.counts_bytes;
 }
 
@@ -62,7 +76,14 @@ YAML::Node limits_with(const ClientLimit& limit, const YAML::Node& old_limits) {
   YAML::Node limits;
   limits.push_back(bucket);
   for (const YAML::Node& old : items_of(old_limits)) {
-    if (!is_replaced_by(old, limit)) limits.push_back(old);
+    if (!is_replaced_by(old, limit)) {
+      limits.push_back(old);
+      continue;
+    }
+    for (const char* setting : {"refund", "on_failure"}) {
+      if (old.IsMap() && is_set(old[setting]) && !is_set(std::as_const(bucket)[setting]))
+        bucket[setting] = old[setting];
+    }
   }
   return limits;
 }
@@ -79,9 +100,9 @@ void replace_in_rule(YAML::Node edge, const YAML::Node& built_in, const ClientLi
 void replace_in_tier(YAML::Node tiers, const YAML::Node& built_in, const ClientLimit& limit) {
   const YAML::Node old =
       is_set(tiers[limit.name]) ? tiers[limit.name] : built_in["tiers"][limit.name];
-  YAML::Node tier;
+  YAML::Node tier = old.IsMap() ? YAML::Clone(old) : YAML::Node();
   tier["limits"] = limits_with(limit, old.IsMap() ? old["limits"] : old);
-  if (old.IsMap() && is_set(old["slow_down"])) tier["slow_down"] = old["slow_down"];
+  tier.SetStyle(YAML::EmitterStyle::Block);
   tiers[limit.name] = tier;
 }
 

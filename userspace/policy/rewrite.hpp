@@ -1,11 +1,19 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
 namespace headgate {
+
+// A tier's limit over so long a period is a quota: a plan that was sold, not a guard against
+// bursts.
+inline constexpr std::chrono::days kShortestQuotaPeriod(1);
+
+// Stands in for a password in a rewritten configuration.
+inline constexpr std::string_view kPasswordPlaceholder = "PASSWORD-NOT-SHOWN";
 
 // A token bucket for each address under an edge rule, or for each caller of a tier.
 struct ClientLimit {
@@ -21,8 +29,8 @@ struct ClientLimit {
   [[nodiscard]] std::string burst_text() const;
 };
 
-// A valid configuration again, without its comments, with each of these limits in place of those
-// that count the same thing in its rule or tier.
+// A valid configuration again, without its comments and passwords, with each of these limits in
+// place of those that count the same thing in its rule or tier. Quotas stay.
 std::string with_client_limits(std::string_view yaml, std::span<const ClientLimit> limits);
 
 }  // namespace headgate

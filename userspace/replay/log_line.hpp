@@ -20,10 +20,12 @@ struct LoggedRequest {
   std::string method;
   std::string path;
   std::string api_key;
+  std::string authorization;
   std::string key_id;
   std::string user;
   std::string tenant;
   std::string tier;
+  bool user_is_login = false;  // the name of Basic authentication, where some APIs take their key
   bool operator==(const LoggedRequest&) const = default;
 };
 
@@ -34,10 +36,11 @@ struct LineReading {
     kUnreadable,
   };
   Kind kind = Kind::kRequest;
-  std::string_view problem;  // a literal
+  std::string_view problem;  // a literal: any part of a line may be a secret
 };
 
-// Reads lines of the common and combined formats, and of JSON as nginx and Caddy write it.
+// Reads the lines of one access log, in any of the formats that it knows, and remembers what
+// earlier lines showed of their layout.
 class LogLineParser {
  public:
   // The policy names the headers that identify a caller.

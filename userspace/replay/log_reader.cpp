@@ -1,7 +1,5 @@
 #include "replay/log_reader.hpp"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <tuple>
 
@@ -21,7 +19,7 @@ std::size_t bytes_held(const LoggedRequest& request) {
   std::size_t bytes = sizeof(LogReader::Entry) + sizeof(request);
   for (const std::string* text :
        {&request.ip, &request.forwarded_for, &request.method, &request.path, &request.api_key,
-        &request.key_id, &request.user, &request.tenant, &request.tier})
+        &request.authorization, &request.key_id, &request.user, &request.tenant, &request.tier})
     bytes += text->size();
   return bytes;
 }
@@ -33,6 +31,13 @@ LogReader::LogReader(Input& input, const ApiPolicy& policy, Report& report)
   const std::string_view head = input.available();
   if (head.find('\n') == std::string_view::npos && head.find('\r') != std::string_view::npos)
     terminator_ = '\r';
+  // The first lines may be ambiguous until a later one shows the layout.
+  for (std::string_view rest = head; rest.find(terminator_) != std::string_view::npos;) {
+    const std::string_view line = rest.substr(0, rest.find(terminator_));
+    LoggedRequest unused;
+    parser_.parse(trim(line), unused);
+    rest.remove_prefix(line.size() + 1);
+  }
 }
 
 std::optional<std::string_view> LogReader::next_line() {
@@ -67,7 +72,7 @@ void LogReader::take_in(std::string_view line) {
   if (reading.kind == LineReading::Kind::kOther) {
     ++report_.skipped;
   } else if (reading.kind == LineReading::Kind::kUnreadable) {
-    report_.count_unreadable(lines_, fmt::format("{}: {}", reading.problem, quote(line)));
+    report_.count_unreadable(lines_, std::string(reading.problem));
   } else {
     waiting_bytes_ += bytes_held(*request);
     waiting_.push_back({request->at, lines_, std::move(request)});

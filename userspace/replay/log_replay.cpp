@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "replay/demand.hpp"
+#include "replay/log_fields.hpp"
 #include "replay/log_reader.hpp"
 #include "replay/refusal_tally.hpp"
 #include "replay/replay.hpp"
@@ -44,11 +45,19 @@ class TierDemand final : public CounterStore {
     policy.api.limits.clear();
     for (Route& route : policy.routes) route.limits.clear();
     for (auto& [name, tier] : policy.tiers) {
-      const auto first = std::ranges::find_if(tier.limits, [](const Limit& limit) {
-        return limit.per == Per::kCaller && limit.unit.empty() &&
-               limit.algorithm != Algorithm::kConcurrency;
-      });
-      const bool shadow = first != tier.limits.end() && first->shadow;
+      // A suggestion enforces only where a limit of this kind did.
+      bool has_shadow = false;
+      bool has_enforced = false;
+      for (const Limit& limit : tier.limits) {
+        if (limit.per != Per::kCaller || !limit.unit.empty() ||
+            limit.algorithm == Algorithm::kConcurrency)
+          continue;
+        if (limit.shadow)
+          has_shadow = true;
+        else if (limit.period.length < kShortestQuotaPeriod)
+          has_enforced = true;
+      }
+      const bool shadow = has_shadow && !has_enforced;
       const bool blocks = std::ranges::count(tier.limits, 0, &Limit::count) != 0;
       tier.limits.clear();
       if (tier.unlimited || blocks) continue;
@@ -88,17 +97,34 @@ bool has_refunds(const Policy& policy) {
                              [&](const auto& tier) { return any_in(tier.second.limits); });
 }
 
+std::string stand_in_for(std::string_view secret) {
+  const SecretHash hash = hash_secret(secret);
+  return fmt::format("sha256-{:02x}", fmt::join(std::span(hash).first(8), ""));
+}
+
+// As in `curl -u KEY:`. People's logins are shorter than keys, or are e-mail addresses.
+bool may_be_key(std::string_view login) {
+  constexpr std::size_t kMaxNameBytes = 11;
+  return login.size() > kMaxNameBytes && may_be_secret(login) &&
+         login.find('.', login.find('@')) == std::string_view::npos;
+}
+
 // Leaves the identity that a live check would have believed.
 void settle_identity(LoggedRequest& request, bool keys_are_known) {
   // Anyone can send a name or a key; one that the server turned down identifies nobody.
   constexpr int kUnauthorized = 401;
   if (request.status == kUnauthorized) request.user.clear();
-  if (keys_are_known || request.api_key.empty()) return;
-  if (request.key_id.empty() && request.status != kUnauthorized) {
-    const SecretHash hash = hash_secret(request.api_key);
-    request.key_id = fmt::format("sha256-{:02x}", fmt::join(std::span(hash).first(8), ""));
-  }
+  // The report shows these names.
+  if (request.user_is_login && may_be_key(request.user)) request.user = stand_in_for(request.user);
+  std::string_view token = request.authorization;
+  if (!equal_ignoring_case(take_word(token), "Bearer")) token = {};
+  if (request.key_id == request.api_key || request.key_id == token) request.key_id.clear();
+  if (keys_are_known) return;
+  const std::string_view secret = request.api_key.empty() ? token : request.api_key;
+  if (!secret.empty() && request.key_id.empty() && request.status != kUnauthorized)
+    request.key_id = stand_in_for(secret);
   request.api_key.clear();
+  request.authorization.clear();
 }
 
 class LogReplay {
@@ -116,7 +142,7 @@ class LogReplay {
   // Throws RequestError.
   void decide(LoggedRequest& logged) {
     settle_identity(logged, options_.keys.has_value());
-    const CheckRequest request{.api_key = logged.api_key,
+    CheckRequest request{.api_key = logged.api_key,
                                .key_id = logged.key_id,
                                .user = logged.user,
                                .tenant = logged.tenant,
@@ -126,6 +152,7 @@ class LogReplay {
                                .method = logged.method,
                                .path = logged.path,
                                .will_settle = settles_};
+    offer_api_key(request, logged.authorization);
     ticket_.clear();
     trial_.decider().check(request, [this](const Decision& decision) { count(decision); });
     if (!ticket_.empty()) {

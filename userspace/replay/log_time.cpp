@@ -60,4 +60,10 @@ std::optional<Instant> parse_log_time(std::string_view text) {
   return at && *at >= kEarliestLogTime && *at < kEndOfLogTimes ? at : std::nullopt;
 }
 
+Instant start_of_request(Instant end, double duration_seconds) {
+  constexpr double kLongestSeconds = 7 * 86400;
+  const bool is_plausible = duration_seconds > 0 && duration_seconds < kLongestSeconds;
+  return is_plausible ? end - Micros(std::llround(duration_seconds * 1e6)) : end;
+}
+
 }  // namespace headgate::replay

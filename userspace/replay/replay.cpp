@@ -30,7 +30,8 @@ namespace {
                            record.problem);
   }
   throw InputError(file, message,
-                   "replay reads pcap, pcapng, and access logs in the combined format or as JSON");
+                   "replay reads pcap, pcapng, and access logs: combined, JSON, or the default of "
+                   "Envoy, HAProxy, ALB or CloudFront");
 }
 
 }  // namespace
