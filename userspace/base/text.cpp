@@ -88,7 +88,7 @@ std::string quote_unless_secret(std::string_view text) {
 std::string mask_secret_words(std::string_view line) {
   std::string masked(line);
   for (std::size_t start = 0; start < line.size();) {
-    const std::size_t end = std::min(line.find_first_of(" \t,;\"'[]{}", start), line.size());
+    const std::size_t end = std::min(line.find_first_of(" \t,;=\"'[]{}", start), line.size());
     if (may_be_secret(line.substr(start, end - start)))
       masked.replace(start, end - start, end - start, '*');
     start = end + 1;

@@ -88,7 +88,7 @@ Invocation parse_command_line(int argc, const char* const* argv) {
       values.insert(values.end(), option.value.begin(), option.value.end());
     }
   } catch (const po::error& error) {
-    throw InputError(printable(error.what()), "see `headgate --help`");
+    throw InputError(printable(mask_secret_words(error.what())), "see `headgate --help`");
   }
   for (const Flag& flag : common_flags()) {
     if (flag.variable == nullptr) continue;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <filesystem>
+#include <iterator>
 
 #include "base/file_descriptor.hpp"
 #include "base/input_error.hpp"
@@ -10,6 +12,7 @@
 #include "cli/commands.hpp"
 #include "cli/help.hpp"
 #include "daemon/logging.hpp"
+#include "policy/secrets.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -40,9 +43,25 @@ void check_arguments(const Command& command, const Invocation& invocation) {
   if (command.operands.ends_with("...]")) return;
   const std::size_t wanted = command.operands.empty() ? 0 : 1;
   if (invocation.operands.size() > wanted)
-    throw InputError("unexpected argument " + quote(invocation.operands[wanted]), hint);
+    throw InputError("unexpected argument " + quote_unless_secret(invocation.operands[wanted]),
+                     hint);
   if (wanted == 1 && (invocation.operands.empty() || invocation.operands.front().empty()))
     throw InputError(fmt::format("{} is missing", command.operands), hint);
+}
+
+// Errors name their file, and a key that is given in place of a key file must not be named.
+void check_file_names(const Command& command, const Invocation& invocation) {
+  std::vector<std::string> names;
+  if (command.name == "key import" || command.name == "replay") names = invocation.operands;
+  for (const char* flag : {"config", "file", "keys"})
+    std::ranges::copy(invocation.values(flag), std::back_inserter(names));
+  for (const std::string& name : names) {
+    std::error_code error;
+    if (may_be_secret(name) && !config::looks_like_path(name) &&
+        !std::filesystem::exists(name, error) && !error)
+      throw InputError("there is no file " + quote_unless_secret(name),
+                       "usage: " + synopsis(command));
+  }
 }
 
 void answer_without_command(const std::vector<std::string>& words, bool wants_help) {
@@ -52,7 +71,8 @@ void answer_without_command(const std::vector<std::string>& words, bool wants_he
     if (command.name.starts_with(group)) choices.push_back(command.name);
   }
   if (choices.empty())
-    throw InputError("unknown command " + quote(words.front()), "see `headgate --help`");
+    throw InputError("unknown command " + quote_unless_secret(words.front()),
+                     "see `headgate --help`");
   if (!wants_help)
     throw InputError("which command?", fmt::format("one of: {}", fmt::join(choices, ", ")));
   print_overview(group);
@@ -75,6 +95,7 @@ void dispatch(Invocation invocation) {
     print_help(*command);
   } else {
     check_arguments(*command, invocation);
+    check_file_names(*command, invocation);
     command->run(invocation);
   }
 }

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/text.hpp"
+#include "policy/secrets.hpp"
 
 namespace headgate::config {
 namespace {
@@ -240,7 +241,7 @@ Document::Document(std::string file_name, std::string_view bytes)
   for (std::size_t start = 0; start < bytes.size();) {
     const std::size_t end = std::min(bytes.find_first_of("\r\n", start), bytes.size());
     const std::string_view line = bytes.substr(start, end - start);
-    shown_lines_.push_back(conceal_secrets(line).substr(0, kShownLineBytes));
+    shown_lines_.push_back(conceal_line(line).substr(0, kShownLineBytes));
     text.append(line) += '\n';
     start = end + (bytes.substr(end, 2) == "\r\n" ? 2 : 1);
   }
@@ -253,7 +254,7 @@ Document::Document(std::string file_name, std::string_view bytes)
     }
   } catch (const YAML::Exception& error) {
     const Location where = locate(node_at(error.mark));
-    throw InputError(where, "not valid YAML: " + printable(error.msg),
+    throw InputError(where, "not valid YAML: " + printable(conceal_secrets(error.msg)),
                      syntax_hint(where, error.msg));
   }
 }
@@ -270,25 +271,6 @@ Location Document::locate(const Node& node) const {
     if (first == '"' || first == '\'') where.width += 2;
   }
   return where;
-}
-
-std::string conceal_secrets(std::string_view text) {
-  std::string shown(text);
-  const auto conceal = [&](std::size_t from, std::size_t to) {
-    for (std::size_t i = from; i < std::min(to, shown.size()); ++i) shown[i] = '*';
-  };
-  if (const std::size_t at = text.rfind('@'); at != std::string_view::npos) {
-    const std::size_t scheme = text.find("://");
-    const std::size_t key = text.find(": ");
-    conceal(scheme < at ? scheme + 3 : key < at ? key + 2 : 0, at);
-  }
-  const std::string lower = lowercase(text);
-  for (const std::string_view marker : {"password:", "password\":", "password=", "pass: ", "auth: ",
-                                        "token:", "token\":", "secret: ", "-----begin"}) {
-    if (const std::size_t found = lower.find(marker); found != std::string::npos)
-      conceal(found + marker.size(), shown.size());
-  }
-  return shown;
 }
 
 }  // namespace headgate::config

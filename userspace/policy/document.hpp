@@ -45,7 +45,4 @@ class Document {
   const Node* root_ = nullptr;
 };
 
-// With an asterisk for each character that may belong to a password, a token or a private key.
-std::string conceal_secrets(std::string_view text);
-
 }  // namespace headgate::config

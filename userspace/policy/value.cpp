@@ -7,8 +7,11 @@
 #include <cmath>
 #include <numeric>
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include "base/text.hpp"
 #include "policy/quantities.hpp"
+#include "policy/secrets.hpp"
 
 namespace headgate::config {
 namespace {
@@ -55,7 +58,34 @@ std::string suggest(std::string_view written, Words known) {
 }
 
 void Value::fail(const std::string& message, const std::string& hint) const {
-  throw InputError(where(), message, hint);
+  fail_showing(concealed(), message, hint);
+}
+
+// Text that is not of the kind that belongs here gets no benefit of the doubt.
+void Value::fail_to_parse(const InputError& error) const {
+  const std::string_view written = trim(node_->text);
+  const bool is_one_word = written.find_first_of(" /") == std::string_view::npos;
+  const bool is_suspect = is_one_word && may_be_secret(written) && !looks_like_path(written);
+  fail_showing(is_suspect ? std::string(written.size(), '*') : concealed(), error.message(),
+               error.hint());
+}
+
+void Value::fail_showing(const std::string& shown, std::string message, std::string hint) const {
+  constexpr std::size_t kMinDistinctBytes = 4;  // shorter text could be part of any word
+  const std::string_view written = trim(node_->text);
+  Location place = where();
+  if (shown != written) {
+    for (std::string* text : {&message, &hint, &place.line_text}) {
+      boost::replace_all(*text, quote(written), quote(shown));
+      if (written.size() >= kMinDistinctBytes) boost::replace_all(*text, written, shown);
+    }
+  }
+  throw InputError(place, message, hint);
+}
+
+std::string Value::concealed() const {
+  const std::string line = conceal_secrets(fmt::format("{}: {}", key_, trim(node_->text)));
+  return line.substr(key_.size() + 2);
 }
 
 bool Value::is_word(std::string_view word) const { return equal_ignoring_case(node_->text, word); }
@@ -71,7 +101,7 @@ std::string_view Value::text() const {
   return trim(node_->text);
 }
 
-std::string Value::quoted() const { return quote(conceal_secrets(text())); }
+std::string Value::quoted() const { return quote(text().empty() ? "" : concealed()); }
 
 std::string Value::name() const {
   const std::string_view name = text();

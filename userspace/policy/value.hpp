@@ -54,7 +54,7 @@ class Value {
     try {
       return parser(written);
     } catch (const InputError& error) {
-      fail(error.message(), error.hint());
+      fail_to_parse(error);
     }
   }
 
@@ -65,6 +65,11 @@ class Value {
 
  private:
   [[nodiscard]] std::size_t index_in(Words words) const;
+  [[nodiscard]] std::string concealed() const;
+  [[noreturn]] void fail_to_parse(const InputError& error) const;
+  // Wherever the report has the value's text, it gets `shown` instead.
+  [[noreturn]] void fail_showing(const std::string& shown, std::string message,
+                                 std::string hint) const;
 
   const Document* document_;
   const Node* node_;
