@@ -1,5 +1,7 @@
 """The ban commands, and what a ban does to HTTP decisions."""
 
+import re
+
 import pytest
 
 from harness import HEADGATE, run, wait_until
@@ -20,6 +22,7 @@ def is_banned(daemon, address):
     [
         ("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2"),
         ("192.0.2.0/25", "192.0.2.127", "192.0.2.128"),
+        ("192.0.2.1", "64:ff9b::192.0.2.1", "64:ff9b::192.0.2.2"),
         ("2001:db8::/32", "2001:db8:ffff::1", "2001:db9::1"),
     ],
 )
@@ -60,6 +63,55 @@ def test_unban_names_the_wider_ban_that_covers_an_address(daemon):
     done = daemon.cli("unban", "192.0.2.1", check=False)
     assert done.returncode == 1
     assert "the ban on 192.0.2.0/24 covers 192.0.2.1" in done.stderr
+
+
+def test_a_ban_is_shortened_only_when_that_is_asked_for(daemon):
+    def seconds_left():
+        return {ban["target"]: ban["remaining_seconds"] for ban in daemon.cli_json("bans")["bans"]}
+
+    daemon.cli("ban", "192.0.2.1")
+    done = daemon.cli("ban", "192.0.2.1", "--for", "1s", "--force")
+    assert "until lifted" in done.stdout and "--shorten" in done.stderr
+    daemon.cli("ban", "192.0.2.1", "192.0.2.2", "--for", "10min")
+    daemon.cli("ban", "192.0.2.2", "--for", "2h")
+    left = seconds_left()
+    assert left["192.0.2.1"] is None and left["192.0.2.2"] > 3600
+    daemon.cli("ban", "192.0.2.1", "--for", "1h", "--shorten")
+    assert 3000 < seconds_left()["192.0.2.1"] <= 3600
+
+
+@pytest.mark.parametrize(
+    "targets", [["0.0.0.0/0"], ["::/0"], ["2a00::/12"], [f"{n}.0.0.0/8" for n in (11, 13, 15)]]
+)
+def test_a_vast_ban_needs_force_however_it_is_given(daemon, targets):
+    path = daemon.folder / "list.txt"
+    path.write_text("\n".join(targets))
+    for words in (targets, ["--file", path]):
+        refused = daemon.cli("ban", *words, check=False)
+        assert refused.returncode == 2
+        assert "large part of the internet" in refused.stderr and "--force" in refused.stderr
+    refusal = daemon.control("POST", "/v1/bans", {"targets": targets})
+    assert (refusal.status, refusal.json["error"]) == (400, "needs_force")
+    assert daemon.cli_json("bans")["bans"] == []
+    forced = daemon.control("POST", "/v1/bans", {"targets": targets, "force": True})
+    assert forced.json["banned"] == len(targets)
+
+
+def test_edge_allow_lifts_a_ban_on_requests_too(start_daemon):
+    daemon = start_daemon("edge: {allow: [192.0.2.1]}")
+    daemon.cli("ban", "192.0.2.0/24")
+    assert (is_banned(daemon, "192.0.2.1"), is_banned(daemon, "192.0.2.2")) == (False, True)
+    assert daemon.check(ip="192.0.2.1").json["remaining"] == 9
+
+
+def test_a_balancer_that_is_not_listed_is_pointed_out(daemon):
+    for client in range(30):
+        daemon.check(ip="192.0.2.1", forwarded_for=f"198.51.100.{client}")
+    for report in (lambda: daemon.log, lambda: daemon.cli("status").stdout):
+        wait_until(
+            lambda report=report: re.search("192.0.2.1 forwards .* clients.proxies", report()),
+            "the warning",
+        )
 
 
 def test_banning_a_proxy_is_warned_of(daemon):

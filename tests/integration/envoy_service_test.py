@@ -103,9 +103,8 @@ def test_hits_addend_is_the_amount_of_a_descriptors_unit(ask):
     assert left(ask(CLIENT)) == 9
 
 
-def test_it_takes_no_slot_and_never_delays(ask):
-    for action in ("slots", "paced"):
-        assert [ask(CLIENT, descriptor(action=action)).code for _ in range(3)] == [OK] * 3
+def test_it_takes_no_slot(ask):
+    assert [ask(CLIENT, descriptor(action="slots")).code for _ in range(3)] == [OK] * 3
 
 
 def test_mistaken_descriptors_fail_the_call_and_charge_nothing(ask):
@@ -126,6 +125,39 @@ def test_mistaken_descriptors_fail_the_call_and_charge_nothing(ask):
     assert "user" in two_users.details() and "secret" not in two_users.details()
     assert failure(ask).code() == grpc.StatusCode.INVALID_ARGUMENT
     assert left(ask(CLIENT)) == 9
+
+
+def test_reported_use_is_always_charged_and_the_request_only_once(start_service):
+    daemon, ask = start_service()
+    chat = descriptor(remote_address="192.0.2.1", user="ann", action="chat")
+    served = 0
+    for _ in range(30):
+        if ask(chat).code == OK:
+            served += 1
+            ask(chat, descriptor(report="true", unit="tokens", hits_addend=600))
+    assert served == 2
+    ask(descriptor(user="ann"), descriptor(report="true", unit="tokens", hits_addend=600))
+    assert daemon.check(user="ann").json["remaining"] == 99
+
+
+def test_a_delay_that_envoy_cannot_wait_out_is_a_refusal(ask):
+    paced = descriptor(action="paced")
+    assert [ask(CLIENT, paced).code for _ in range(3)] == [OK, OVER_LIMIT, OVER_LIMIT]
+
+
+def test_every_credential_and_only_a_real_preflight_count(start_service):
+    daemon, ask = start_service()
+    secret = daemon.cli_json("key", "add")["secret"]
+    assert left(ask(CLIENT, descriptor(api_key="x"), descriptor(api_key=f"Bearer {secret}"))) == 99
+    assert ask(CLIENT, descriptor(api_key="x," * 40 + secret)).code == OVER_LIMIT
+    options = descriptor(method="OPTIONS", preflight="false")
+    ask(
+        CLIENT,
+        options,
+        descriptor(origin="https://a"),
+        descriptor(access_control_request_method="PUT"),
+    )
+    assert left(ask(CLIENT, options, descriptor(origin="https://a"))) == 9
 
 
 def test_nothing_that_a_client_writes_fails_the_call(ask):

@@ -11,8 +11,8 @@ namespace headgate::cli {
 namespace {
 
 Prefix target_at(const Location& where, std::string_view text) {
-  if (const auto prefix = parse_prefix(trim(text))) return *prefix;
-  throw InputError(where, quote(text) + " is not an address or a CIDR",
+  if (const auto prefix = parse_prefix(trim(text))) return unmap_nat64(*prefix);
+  throw InputError(where, quote_unless_secret(text) + " is not an address or a CIDR",
                    "write 203.0.113.7 or 2001:db8::/32; ASNs and countries go in edge.deny");
 }
 
@@ -33,7 +33,7 @@ std::vector<Prefix> targets_to_ban(const Invocation& invocation) {
 void refuse_lock_out(const std::vector<Prefix>& targets) {
   for (const Address client : ssh_client_addresses()) {
     for (const Prefix& target : targets) {
-      if (!target.contains(client)) continue;
+      if (!target.contains(unmap_nat64(client))) continue;
       throw InputError(fmt::format("banning {} would cut off your SSH session, which comes from {}",
                                    to_string(target), to_string(client)),
                        "add --force if you mean it");
@@ -51,6 +51,9 @@ void ban(const Invocation& invocation) {
   const auto targets = targets_to_ban(invocation);
   if (!invocation.has("force")) refuse_lock_out(targets);
   json::object request = invocation.as_members({"for", "reason"});
+  for (const char* flag : {"force", "shorten"}) {
+    if (invocation.has(flag)) request[flag] = true;
+  }
   json::array& listed = request["targets"].emplace_array();
   for (const Prefix& target : targets) listed.emplace_back(to_string(target));
 

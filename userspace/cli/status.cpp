@@ -70,13 +70,16 @@ void print_status(const json::value& status) {
                                          in_brackets(store.at("failure"))));
   for (const char* total : {"keys", "tenants", "bans", "promotions"})
     print_status_line(total, shown(status.at(total)));
+  for (const json::value& warning : status.at("warnings").as_array())
+    print_status_line("warning", shown(warning));
 }
 
 }  // namespace
 
 void status(const Invocation& invocation) {
   const json::value result = ask_daemon(invocation, "GET", "/v1/status");
-  invocation.report(result, [&] { print_status(result); });
+  // Its warnings are part of the report.
+  invocation.has("json") ? invocation.report(result, {}) : print_status(result);
 }
 
 }  // namespace headgate::cli

@@ -22,6 +22,8 @@ void report_usage(const Invocation& invocation, std::string_view method) {
                  {"REMAINING", "remaining"},
                  {"RESETS IN", "reset", shown_seconds}},
                 "No limits.");
+    if (text_of(result.at("subject")).starts_with("user:"))
+      fmt::print(stderr, "note: a user who has a tenant is tenant-user:TENANT/ID\n");
   });
 }
 

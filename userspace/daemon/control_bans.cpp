@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "daemon/ban_guard.hpp"
 #include "daemon/control.hpp"
 #include "daemon/control_members.hpp"
 #include "policy/quantities.hpp"
@@ -14,8 +15,8 @@ namespace headgate::control_routes {
 namespace {
 
 Prefix ban_target(std::string_view text) {
-  if (const auto prefix = parse_prefix(trim(text))) return *prefix;
-  throw ControlError::invalid(quote(text) + " is not an address or a CIDR");
+  if (const auto prefix = parse_prefix(trim(text))) return unmap_nat64(*prefix);
+  throw ControlError::invalid(quote_unless_secret(text) + " is not an address or a CIDR");
 }
 
 std::vector<Prefix> ban_targets(const Members& members) {
@@ -77,6 +78,37 @@ json::array ban_warnings(Control& control, const std::vector<Prefix>& targets) {
   return warnings;
 }
 
+bool asks_for(const json::value& body, std::string_view name) {
+  const json::value* flag = body.as_object().if_contains(name);
+  if (flag == nullptr || flag->is_null()) return false;
+  if (!flag->is_bool()) throw ControlError::invalid(fmt::format("{} must be true or false", name));
+  return flag->get_bool();
+}
+
+// Drops the bans that would shorten one in force, and returns the longest of those in force.
+std::optional<Ban> keep_longer_bans(std::vector<Ban>& bans, const Directory& directory,
+                                    Instant now) {
+  std::optional<Ban> longest;
+  std::erase_if(bans, [&](const Ban& ban) {
+    for (const Ban& held : directory.bans_on(ban.target, now)) {
+      if (held.automatic || ends_at(held) <= ends_at(ban)) continue;
+      if (!longest || ends_at(held) > ends_at(*longest)) longest = held;
+      return true;
+    }
+    return false;
+  });
+  return longest;
+}
+
+void put_in_force_at_edge(Control& control, Reach reach, json::array& warnings) {
+  if (reach == Reach::kThisHost) {
+    warnings.emplace_back(
+        "Redis is away, so this holds on this host alone; the others get it when Redis returns");
+  }
+  for (const std::string& warning : control.keeper.send_changes(control.directory))
+    warnings.emplace_back(warning);
+}
+
 }  // namespace
 
 json::value list_bans(Control& control, const ControlCall& /*call*/) {
@@ -89,41 +121,66 @@ json::value list_bans(Control& control, const ControlCall& /*call*/) {
 }
 
 json::value add_bans(Control& control, const ControlCall& call) {
-  const Members members(call.body, {"target", "targets", "for", "reason"});
+  const Members members(call.body, {"target", "targets", "for", "reason", "force", "shorten"});
   const auto targets = ban_targets(members);
   const Instant now = system_now();
   const Ban model{.reason = members.text("reason").value_or(""),
                   .created_at = now,
                   .expires_at = ban_expiry(members, now)};
+  if (!asks_for(call.body, "force")) {
+    const bool has_edge = !control.hub.policy()->edge.interfaces.empty();
+    if (const auto danger =
+            why_ban_is_dangerous(targets, control.keeper.store_addresses(), has_edge))
+      throw ControlError(400, "needs_force",
+                         *danger + R"(; add --force, or "force": true, if you mean it)");
+  }
   std::vector<Ban> bans(targets.size(), model);
   for (std::size_t i = 0; i < bans.size(); ++i) bans[i].target = targets[i];
 
-  control.registry.put_bans(bans);
-  control.keeper.send_changes(control.directory);
-  if (targets.size() == 1)
-    spdlog::info("banned target={} reason={}", to_string(targets.front()), quote(model.reason));
-  else
-    spdlog::info("banned count={} reason={}", targets.size(), quote(model.reason));
-  return {{"banned", bans.size()},
-          {"expires_at", text_or_null(model.expires_at ? format_instant(*model.expires_at) : "")},
-          {"warnings", ban_warnings(control, targets)}};
+  json::array warnings = ban_warnings(control, targets);
+  std::optional<Instant> expires_at = model.expires_at;
+  const auto longer = asks_for(call.body, "shorten")
+                          ? std::nullopt
+                          : keep_longer_bans(bans, control.directory, now);
+  if (longer) {
+    const std::size_t others = targets.size() - bans.size() - 1;
+    warnings.emplace_back(fmt::format(
+        R"(the longer ban on {}{} stays; add --shorten, or "shorten": true, to replace it)",
+        to_string(longer->target), others == 0 ? "" : fmt::format(" and {} more", others)));
+    if (targets.size() == 1) expires_at = longer->expires_at;
+  }
+  if (!bans.empty()) {
+    put_in_force_at_edge(control, control.registry.put_bans(bans), warnings);
+    if (bans.size() == 1)
+      spdlog::info("banned target={} reason={}", to_string(bans.front().target),
+                   quote(model.reason));
+    else
+      spdlog::info("banned count={} reason={}", bans.size(), quote(model.reason));
+  }
+  return {{"banned", targets.size()},
+          {"expires_at", text_or_null(expires_at ? format_instant(*expires_at) : "")},
+          {"warnings", std::move(warnings)}};
 }
 
 json::value remove_ban(Control& control, const ControlCall& call) {
   const Prefix target = ban_target(call.target);
-  const bool removed = control.registry.remove_bans(target).was_in_force;
+  BanRemoval removal = control.registry.remove_bans(target);
+  // Release 0.1.0 stored a target as it was spelled.
+  if (const Prefix spelled = nat64_form(target);
+      spelled != target && !control.directory.bans_on(spelled, system_now()).empty())
+    removal = control.registry.remove_bans(spelled);
   const auto other = control.directory.ban_covering(target.base, system_now());
   const std::string still = other ? fmt::format("the ban on {} covers {}", to_string(other->target),
                                                 to_string(target.base))
                                   : "";
-  if (!removed) {
+  if (!removal.was_in_force) {
     throw ControlError::not_found(
         fmt::format("there is no ban on {}{}{}", to_string(target), other ? "; " : "", still));
   }
-  control.keeper.send_changes(control.directory);
-  spdlog::info("unbanned target={}", to_string(target));
   json::array warnings;
   if (other) warnings.emplace_back(still);
+  put_in_force_at_edge(control, removal.reach, warnings);
+  spdlog::info("unbanned target={}", to_string(target));
   return {{"removed", to_string(target)}, {"warnings", warnings}};
 }
 

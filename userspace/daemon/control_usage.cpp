@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cmath>
 #include <future>
 
@@ -49,16 +50,36 @@ json::value ask_decider(const ApiWorker& worker, decltype(&Decider::usage) quest
   return usage;
 }
 
+// An id that is not stored and has no use may be a secret, pasted by mistake.
+json::value shown_subject(const json::value& usage, const Directory& directory) {
+  const std::string_view subject = usage.at("subject").as_string();
+  const std::string_view kind = subject.substr(0, subject.find(':') + 1);
+  const std::string_view id = subject.substr(kind.size());
+  const bool has_use =
+      std::ranges::any_of(usage.at("limits").as_array(),
+                          [](const json::value& limit) { return limit.at("used") != 0; });
+  const bool is_known = kind == "ip:" || kind == "target:" || has_use ||
+                        (kind == "key:" && directory.key_by_id(id)) ||
+                        (kind == "tenant:" && directory.tier_of_tenant(id));
+  if (is_known || !may_be_secret(id)) return usage.at("subject");
+  return json::value(std::string(kind) + quote_unless_secret(id));
+}
+
 }  // namespace
 
 json::value show_usage(Control& control, const ControlCall& call) {
-  return ask_decider(control.worker, &Decider::usage, call.target);
+  json::value usage = ask_decider(control.worker, &Decider::usage, call.target);
+  usage.at("subject") = shown_subject(usage, control.directory);
+  return usage;
 }
 
 json::value reset_usage(Control& control, const ControlCall& call) {
+  const json::value subject = show_usage(control, call).at("subject");
   ask_decider(control.worker, &Decider::reset, call.target);
-  spdlog::info("counters reset subject={}", quote(call.target));
-  return show_usage(control, call);
+  spdlog::info("counters reset subject={}", quote(subject.as_string()));
+  json::value usage = ask_decider(control.worker, &Decider::usage, call.target);
+  usage.at("subject") = subject;
+  return usage;
 }
 
 json::value list_anomalies(Control& control, const ControlCall& /*call*/) {

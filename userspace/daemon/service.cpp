@@ -123,12 +123,14 @@ void Service::request_reload() {
 }
 
 DecisionHub::Hooks Service::hub_hooks() {
-  return {.findings_waiting =
-              [this] { findings_thread_.loop().post([this] { hub_.store_findings(); }); },
-          .never_ban =
-              [this](const Prefix& client) {
-                return covers_this_host(client) || keeper_.allows(client);
-              }};
+  return {
+      .findings_waiting =
+          [this] { findings_thread_.loop().post([this] { hub_.store_findings(); }); },
+      .never_ban =
+          [this](const Prefix& client) {
+            return covers_this_host(client) || keeper_.allows(client);
+          },
+      .in_edge_allow = [this](Address client) { return keeper_.edge_allow()->contains(client); }};
 }
 
 ApiProbes Service::api_probes() {
@@ -211,7 +213,8 @@ Snapshot Service::snapshot(std::optional<Micros> patience) {
                     .decisions = hub_.counts(),
                     .anomalies = hub_.anomalies().size(),
                     .totals = directory_.totals(now),
-                    .store = counters_.health()};
+                    .store = counters_.health(),
+                    .warnings = hub_.warnings()};
   if (snapshot.store.up) snapshot.store.failure = registry_->failure();
   snapshot.store.up = snapshot.store.failure.empty();
   const std::scoped_lock lock(mutex_);

@@ -166,7 +166,8 @@ json::value status_json(const Snapshot& snapshot, const Paths& paths) {
           {"keys", snapshot.totals.keys},
           {"tenants", snapshot.totals.tenants},
           {"bans", snapshot.totals.bans},
-          {"promotions", snapshot.totals.promotions}};
+          {"promotions", snapshot.totals.promotions},
+          {"warnings", json::array(snapshot.warnings.begin(), snapshot.warnings.end())}};
 }
 
 json::value stats_json(const Snapshot& snapshot) {

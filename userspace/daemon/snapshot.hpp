@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "daemon/edge_report.hpp"
 #include "daemon/json.hpp"
@@ -28,6 +30,7 @@ struct Snapshot {
   Directory::Totals totals;
   CountersHealth store;
   ReloadCounts reloads;
+  std::vector<std::string> warnings;
 };
 
 inline double unix_seconds(Instant instant) {

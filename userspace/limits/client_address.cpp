@@ -83,13 +83,18 @@ std::optional<Address> parse_hop(std::string_view text) {
 }
 
 ClientAddress find_client(Address peer, std::string_view forwarded_for, const AddressSet& proxies) {
-  ClientAddress client{peer};
+  const auto client_at = [](Address address, bool behind_proxy) {
+    const Address own = unmap_nat64(address);
+    return ClientAddress{
+        .address = own, .behind_proxy = behind_proxy, .behind_nat64 = own != address};
+  };
+  ClientAddress client = client_at(peer, false);
   while (!forwarded_for.empty() && proxies.contains(client.address)) {
     const std::string_view entry = take_last_item(forwarded_for, ',');
     if (entry.empty()) continue;
     const auto hop = parse_hop(entry);
     if (!hop) return client;
-    client = {.address = *hop, .behind_proxy = true};
+    client = client_at(*hop, true);
   }
   client.claims_to_forward_for = take_last_item(forwarded_for, ',');
   return client;

@@ -14,6 +14,7 @@ std::optional<Address> parse_hop(std::string_view text);
 struct ClientAddress {
   Address address;
   bool behind_proxy = false;  // its packets never reach this host
+  bool behind_nat64 = false;  // `address` is the IPv4 one that the translator stands for
   // The entry that it wrote and was not believed about: a view of `forwarded_for`.
   std::string_view claims_to_forward_for;
 };

@@ -21,11 +21,21 @@ namespace {
 // One thread's working copy of a policy. Sharing it would have all threads write to one reference
 // count.
 struct Rulebook {
-  explicit Rulebook(PolicyPtr from) : policy(std::move(from)), routes(policy->routes) {
-    for (const EdgeRule& rule : policy->edge.rules) {
-      for (const std::string& name : rule.from.tiers)
-        promoted_tiers.push_back(&policy->tiers.at(name));
+  explicit Rulebook(PolicyPtr from) : policy(std::move(from)), routes(policy->routes) {}
+
+  // Whether an edge rule of this host, or of any other in the fleet, names the tier.
+  bool promotes(const Tier* tier, const Directory& directory) {
+    if (const std::uint64_t version = directory.promoted_tiers_version();
+        std::exchange(promoted_tiers_version, version) != version) {
+      std::vector<std::string> names = directory.promoted_tiers();
+      for (const EdgeRule& rule : policy->edge.rules)
+        names.insert(names.end(), rule.from.tiers.begin(), rule.from.tiers.end());
+      promoted_tiers.clear();
+      for (const auto& [name, known] : policy->tiers) {
+        if (std::ranges::count(names, name) != 0) promoted_tiers.push_back(&known);
+      }
     }
+    return std::ranges::count(promoted_tiers, tier) != 0;
   }
 
   DecisionSums::ByResult& row_of(const Tier& tier, const Route* route, DecisionTally& tally) {
@@ -37,6 +47,7 @@ struct Rulebook {
   PolicyPtr policy;
   RouteTable routes;
   std::vector<const Tier*> promoted_tiers;
+  std::optional<std::uint64_t> promoted_tiers_version;
   std::unordered_map<const Tier*, std::unordered_map<const Route*, DecisionSums::ByResult*>> rows;
 };
 
@@ -125,13 +136,16 @@ struct Decider::State {
     return call;
   }
 
-  [[nodiscard]] std::optional<Ban> manual_ban_covering(Address address, Instant now) const {
-    for (int length = 128; length >= (address.is_ipv4() ? 96 : 0); --length) {
-      for (const Ban& ban : shared.directory.bans_on(Prefix::containing(address, length), now)) {
-        if (!ban.automatic) return ban;
-      }
-    }
-    return std::nullopt;
+  [[nodiscard]] std::optional<Ban> ban_on(const Caller& caller, Instant now) const {
+    const Directory& directory = shared.directory;
+    const Address address = caller.client->address;
+    // An automatic ban is for whoever else shares a known caller's address.
+    std::optional<Ban> ban = caller.anonymous ? directory.ban_covering(address, now)
+                                              : directory.manual_ban_covering(address, now);
+    if (ban || !caller.client->behind_nat64) return ban;
+    // Release 0.1.0 stored a target as it was spelled.
+    ban = directory.manual_ban_covering(nat64_form({address}).base, now);
+    return ban && unmap_nat64(ban->target) != ban->target ? ban : std::nullopt;
   }
 
   // What the client's address alone decides. A ban is written into the decision.
@@ -140,10 +154,7 @@ struct Decider::State {
     const Policy& policy = *call.rules->policy;
     const Address address = call.caller().client->address;
     if (policy.api.allow.contains(address)) return Admission::kAlways;
-    std::optional<Ban> ban = shared.directory.ban_covering(address, call.began_at);
-    // An automatic ban is for whoever else shares a known caller's address.
-    if (ban && ban->automatic && !call.caller().anonymous)
-      ban = manual_ban_covering(address, call.began_at);
+    const std::optional<Ban> ban = ban_on(call.caller(), call.began_at);
     if (!ban || !bans_apply || policy.clients.proxies.contains(address) ||
         (shared.in_edge_allow && shared.in_edge_allow(address)))
       return Admission::kByLimits;
@@ -188,7 +199,7 @@ struct Decider::State {
     if (caller.is == Per::kKey)
       shared.anomalies.observe(decision.subject, hash, now, book.policy->anomalies);
     conduct.note_decision(caller, decision, book.policy, now);
-    if (decision.result == Result::kAllowed && std::ranges::count(book.promoted_tiers, caller.tier))
+    if (decision.result == Result::kAllowed && book.promotes(caller.tier, shared.directory))
       conduct.note_customer(caller, hash, *book.policy, now);
   }
 
