@@ -41,6 +41,7 @@ TEXT_LINES = {
     "forwarded-in-quotes": f'10.0.0.1 "{CLIENT}" - - {TAIL}',
     "forwarded-absent": f"{CLIENT} (-) - - {TAIL}",
     "forwarded-with-port": f'10.0.0.1 - - {TAIL} "{CLIENT}:50123"',
+    "forwarded-then-milliseconds": f'10.0.0.1 - - {TAIL} "{CLIENT}" 12ms',
     "forwarded-by-a-stranger": f'{COMBINED} "198.51.100.7"',
     "ingress-nginx": f"{CLIENT} - - {TAIL.replace(':00 +', ':03 +')} 81 3.004 [web-80] [] "
     "10.1.0.5:80 5 3.004 200 0a1b",
@@ -188,6 +189,8 @@ def test_no_other_field_is_taken_for_the_caller(replay, line, caller):
         (f"198.51.100.80 {COMBINED}", "two addresses"),
         (f"{CLIENT} 198.51.100.80:443 - - {TAIL}", "two addresses"),
         (f"{CLIENT} (10.0.0.1) - - {TAIL}", "two addresses"),
+        (f"198.51.100.80:443 - - - {TAIL}", "could be the server's"),
+        (f"198.51.100.80:443 client.example.com - - {TAIL}", "could be the server's"),
         (f"10.0.0.1 - {CLIENT} {TAIL}", "its user is unclear"),
         (f"{CLIENT} - - example.com {TAIL}", "its user is unclear"),
         (f"client.example.com - {CLIENT} {TAIL}", "the client's address"),
@@ -212,3 +215,10 @@ def test_what_is_ambiguous_is_reported(replay, line, problem):
 def test_a_later_line_shows_what_two_addresses_are(replay, ambiguous, plain):
     report = replay([f"{start} - - {TAIL}\n" for start in (ambiguous, plain)], CONFIG)
     assert refused_clients(report) == {f"ip:{CLIENT}": 2}
+
+
+def test_what_a_log_leaves_out_is_pointed_out(replay):
+    report = replay(json.dumps({"time": ISO, "ip": "10.0.0.1", "endpoint": "/login"}), CONFIG)
+    path, proxy = report["warnings"]
+    assert "without a path" in path and "through a proxy" in proxy
+    assert replay(COMBINED, CONFIG)["warnings"] == []

@@ -33,7 +33,7 @@ NetworkLayer read_maxmind_database(std::string bytes, const std::string& file_na
 // CSV or TSV. GeoLite2 blocks look for their locations file in `all_paths`, then beside themselves.
 NetworkLayer read_range_table(std::string bytes, const std::string& file_name,
                               std::span<const std::filesystem::path> all_paths,
-                              const DataFileReader& read);
+                              const DataFileReader& read = read_from_disk);
 
 [[noreturn]] void throw_damaged_database(const std::string& file_name, std::string_view detail);
 

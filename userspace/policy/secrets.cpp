@@ -33,18 +33,22 @@ bool is_written_by_hand(std::string_view run) {
          run.size() - end <= kMaxSuffixDigits;
 }
 
-void conceal_generated_runs(std::string_view text, std::string& shown) {
+bool has_generated_run(std::string_view word) {
   const auto is_in_run = [](unsigned char c) { return std::isalnum(c) != 0; };
+  while (!word.empty()) {
+    const std::string_view run(word.begin(), std::ranges::find_if_not(word, is_in_run));
+    if (!is_written_by_hand(run)) return true;
+    word.remove_prefix(std::min(run.size() + 1, word.size()));
+  }
+  return false;
+}
+
+void conceal_generated_words(std::string_view text, std::string& shown) {
   for (std::size_t start = 0; start < text.size();) {
     const std::size_t end = std::min(text.find_first_of(kWordEnds, start), text.size());
     const std::string_view word = text.substr(start, end - start);
-    for (const auto* run = word.begin(); run < word.end() && may_be_secret(word); ++run) {
-      const auto* const run_end = std::find_if_not(run, word.end(), is_in_run);
-      if (!is_written_by_hand({run, run_end}) && !looks_like_path(word))
-        conceal_span(shown, start, word.ends_with(':') ? end - 1 : end);
-      if (run_end == word.end()) break;
-      run = run_end;
-    }
+    if (may_be_secret(word) && !looks_like_path(word) && has_generated_run(word))
+      conceal_span(shown, start, word.ends_with(':') ? end - 1 : end);
     start = end + 1;
   }
 }
@@ -110,8 +114,11 @@ bool looks_like_path(std::string_view text) {
 std::string conceal_secrets(std::string_view text) {
   std::string shown(text);
   conceal_url_password(text, shown);
-  conceal_named_values(text, shown);
-  conceal_generated_runs(text, shown);
+  // No message shows more than this.
+  constexpr std::size_t kJudgedBytes = 4096;
+  conceal_named_values(text.substr(0, kJudgedBytes), shown);
+  conceal_generated_words(text.substr(0, kJudgedBytes), shown);
+  conceal_span(shown, kJudgedBytes, text.size());
   return shown;
 }
 

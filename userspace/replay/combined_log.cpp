@@ -90,8 +90,9 @@ bool is_upstream_address(const AddressField& field) {
 // COUNT "ROUTER" "SERVER" 12ms
 bool is_traefik_tail(std::string_view tail) {
   if (!tail.ends_with("ms")) return false;
-  const std::string_view milliseconds = tail.substr(tail.rfind(' ') + 1);
-  return whole_text_as<std::uint64_t>(milliseconds.substr(0, milliseconds.size() - 2)).has_value();
+  for (int word = 0; word < 3; ++word) tail = tail.substr(0, tail.rfind(' '));
+  const std::size_t space = tail.rfind(' ');
+  return space != kNotFound && whole_text_as<std::uint64_t>(tail.substr(space + 1));
 }
 
 // LENGTH SECONDS [UPSTREAM] from ingress-nginx, or rt=SECONDS as nginx's own guides have it.
@@ -119,6 +120,11 @@ std::string_view CombinedLog::read_addresses(std::string_view& head, LoggedReque
   std::string_view rest = head;
   const AddressField second = head.starts_with("- ") ? AddressField{} : take_address_field(rest);
   if (!second.has_address() && !second.is_header()) {
+    // With a dash or a name where the client would follow it, this may be a virtual host.
+    const bool has_third_field =
+        head.substr(std::min(head.find(' '), head.size())).starts_with(" - ");
+    if (has_third_field && leading.text.empty() && (first.has_port() || seen_host_first_))
+      return "it starts with an address that could be the server's";
     seen_host_first_ = seen_host_first_ || is_host_name(leading.text);
     return read_peer(first.text, request) ? "" : kNoAddress;
   }

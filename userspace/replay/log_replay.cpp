@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.hpp"
+#include "limits/client_address.hpp"
 #include "replay/demand.hpp"
 #include "replay/log_fields.hpp"
 #include "replay/log_reader.hpp"
@@ -143,15 +144,15 @@ class LogReplay {
   void decide(LoggedRequest& logged) {
     settle_identity(logged, options_.keys.has_value());
     CheckRequest request{.api_key = logged.api_key,
-                               .key_id = logged.key_id,
-                               .user = logged.user,
-                               .tenant = logged.tenant,
-                               .tier = logged.tier,
-                               .ip = logged.ip,
-                               .forwarded_for = logged.forwarded_for,
-                               .method = logged.method,
-                               .path = logged.path,
-                               .will_settle = settles_};
+                         .key_id = logged.key_id,
+                         .user = logged.user,
+                         .tenant = logged.tenant,
+                         .tier = logged.tier,
+                         .ip = logged.ip,
+                         .forwarded_for = logged.forwarded_for,
+                         .method = logged.method,
+                         .path = logged.path,
+                         .will_settle = settles_};
     offer_api_key(request, logged.authorization);
     ticket_.clear();
     trial_.decider().check(request, [this](const Decision& decision) { count(decision); });
@@ -161,6 +162,7 @@ class LogReplay {
                               [](SettleResult /*result*/) {});
     }
     trial_.store_findings();
+    count_omissions(logged);
     if (demand_) demand_->measure(request);
     if ((report_.passed + report_.refused) % kRequestsBetweenUpkeep == 0) {
       trial_.forget_expired(report_.last_at);
@@ -189,10 +191,27 @@ class LogReplay {
       report_.warnings.push_back(
           fmt::format("{} counters were evicted: they outgrew store.max_memory", evictions));
     }
+    if (without_path_ != 0) {
+      report_.warnings.push_back(
+          fmt::format("{} requests were logged without a path, so no route by path applied to them",
+                      without_path_));
+    }
+    if (without_client_ != 0) {
+      report_.warnings.push_back(fmt::format(
+          "{} requests came through a proxy, and the log does not say from whom", without_client_));
+    }
     if (demand_) demand_->suggest(*options_.suggest_for_share, report_);
   }
 
  private:
+  void count_omissions(const LoggedRequest& logged) {
+    const Policy& policy = *options_.policy;
+    if (logged.path.empty() && !policy.routes.empty()) ++without_path_;
+    if (!logged.forwarded_for.empty() || policy.clients.proxies.empty()) return;
+    const auto peer = parse_hop(logged.ip);
+    if (peer && policy.clients.proxies.contains(*peer)) ++without_client_;
+  }
+
   void count(const Decision& decision) {
     if (decision.result == Result::kAllowed) {
       ++report_.passed;
@@ -219,6 +238,8 @@ class LogReplay {
   RefusalTally tally_;
   std::map<std::string, std::uint64_t> refused_by_;
   std::string ticket_;
+  std::uint64_t without_path_ = 0;
+  std::uint64_t without_client_ = 0;
 };
 
 }  // namespace

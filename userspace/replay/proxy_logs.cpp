@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "limits/client_address.hpp"
 #include "replay/log_fields.hpp"
 
 namespace headgate::replay {
@@ -34,7 +35,7 @@ std::string haproxy_unescaped(std::string_view text) {
 }  // namespace
 
 // [START] "REQUEST" STATUS FLAGS RECEIVED SENT DURATION UPSTREAM-TIME "FORWARDED-FOR" "AGENT" ...
-// Istio adds DETAILS TERMINATION "FAILURE" after the flags, and ends in PEER SERVER-NAME ROUTE.
+// Istio adds DETAILS TERMINATION "FAILURE" after the flags, and ends in LOCAL PEER SNI ROUTE.
 std::optional<LineReading> read_envoy_line(std::string_view line, TimeReader& times,
                                            LoggedRequest& request) {
   constexpr int kEnvoyWords = 5;
@@ -63,7 +64,9 @@ std::optional<LineReading> read_envoy_line(std::string_view line, TimeReader& ti
   }
   request.forwarded_for = unless_dash(*forwarded_for);
   for (int word = 0; word < 2; ++word) line = line.substr(0, line.rfind(' '));
-  if (read_peer(line.substr(line.rfind(' ') + 1), request)) return LineReading{};
+  const std::string_view peer = line.substr(line.rfind(' ') + 1);
+  line = line.substr(0, line.rfind(' '));
+  if (parse_hop(line.substr(line.rfind(' ') + 1)) && read_peer(peer, request)) return LineReading{};
   return unreadable("it has no peer's address where Istio writes one");
 }
 
