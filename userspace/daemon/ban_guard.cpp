@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <fstream>
+#include <sstream>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include "daemon/host_addresses.hpp"
+#include "edge/gateways.hpp"
+#include "networks/host_addresses.hpp"
 
 namespace headgate {
 namespace {
@@ -16,6 +19,35 @@ namespace {
 // Twice what the largest holder has, and what a whole regional registry is given at a time.
 constexpr int kVastIpv4PrefixLength = 7;
 constexpr int kVastIpv6PrefixLength = 12;
+
+struct VitalAddress {
+  Address address;
+  std::string_view role;
+};
+
+// Behind systemd-resolved's stub, the servers are in its own file.
+void add_dns_servers(std::vector<VitalAddress>& vital) {
+  for (const char* path : {"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}) {
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      std::string keyword;
+      std::string server;
+      std::istringstream(line) >> keyword >> server;
+      const auto address = parse_address(server.substr(0, server.find('%')));
+      if (keyword == "nameserver" && address) vital.push_back({*address, "its DNS server"});
+    }
+  }
+}
+
+// Loopback is left out, since no ban drops its packets.
+std::vector<VitalAddress> vital_addresses() {
+  std::vector<VitalAddress> vital;
+  for (const Address gateway : host_gateways()) vital.push_back({gateway, "its gateway"});
+  for (const Address own : own_addresses()) vital.push_back({own, "its own address"});
+  add_dns_servers(vital);
+  std::erase_if(vital, [](const VitalAddress& each) { return is_loopback(each.address); });
+  return vital;
+}
 
 double addresses_in_both(const Range& left, const Range& right) {
   const Address first = std::max(left.first, right.first);

@@ -25,7 +25,7 @@ json::value show_stats(Control& control, const ControlCall& /*call*/) {
 json::value show_top(Control& control, const ControlCall& /*call*/) {
   constexpr std::size_t kRowsOfEach = 20;
   return top_json(control.snapshot(), control.keeper.heaviest(kRowsOfEach),
-                  control.hub.busiest_callers(kRowsOfEach));
+                  control.stats.busiest_callers(kRowsOfEach));
 }
 
 json::value reload_policy(Control& control, const ControlCall& /*call*/) {

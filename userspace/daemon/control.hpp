@@ -11,13 +11,16 @@
 #include "api/http.hpp"
 #include "daemon/keeper_link.hpp"
 #include "daemon/snapshot.hpp"
+#include "limits/anomaly_detector.hpp"
 
 namespace headgate {
 
 // What the routes of the control socket work on.
 struct Control {
   const Paths& paths;
-  DecisionHub& hub;
+  const ActivePolicy& policy;
+  const DecisionStats& stats;
+  const AnomalyDetector& anomalies;
   Directory& directory;
   Registry& registry;
   KeeperLink& keeper;

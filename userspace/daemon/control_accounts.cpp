@@ -121,7 +121,7 @@ json::value list_keys(Control& control, const ControlCall& call) {
 json::value add_key(Control& control, const ControlCall& call) {
   const std::string secret = random_token<24>("hg_");
   ApiKey key =
-      described_key(Members(call.body, {"id", "tier", "tenant"}), secret, *control.hub.policy());
+      described_key(Members(call.body, {"id", "tier", "tenant"}), secret, *control.policy.get());
   if (key.id.empty()) key.id = new_key_id();
   control.registry.add_key(key);
   spdlog::info("key added id={} tier={}", quote(key.id), quote(key.tier));
@@ -132,7 +132,7 @@ json::value add_key(Control& control, const ControlCall& call) {
 
 json::value import_keys(Control& control, const ControlCall& call) {
   const json::array& rows = Members(call.body, {"keys"}).list("keys");
-  KeyBatch batch(control.directory, control.hub.policy());
+  KeyBatch batch(control.directory, control.policy.get());
   for (std::size_t index = 0; index < rows.size(); ++index) {
     try {
       batch.add(rows[index]);
@@ -155,7 +155,7 @@ json::value change_key(Control& control, const ControlCall& call) {
   if (!members.has("tier") && !members.has("tenant"))
     throw ControlError::invalid("give a tier, a tenant or both");
   ApiKey key = existing_key(control, call.target);
-  if (const auto tier = members.text("tier")) key.tier = known_tier(*control.hub.policy(), *tier);
+  if (const auto tier = members.text("tier")) key.tier = known_tier(*control.policy.get(), *tier);
   key.tenant = members.text("tenant").value_or(key.tenant);
   control.registry.put_keys({&key, 1});
   spdlog::info("key changed id={} tier={} tenant={}", quote(key.id), quote(key.tier),
@@ -180,7 +180,7 @@ json::value list_tenants(Control& control, const ControlCall& /*call*/) {
 json::value set_tenant(Control& control, const ControlCall& call) {
   check_control_text("the tenant's id", call.target);
   const std::string tier = Members(call.body, {"tier"}).required_text("tier");
-  const Tenant tenant{call.target, known_tier(*control.hub.policy(), tier)};
+  const Tenant tenant{call.target, known_tier(*control.policy.get(), tier)};
   control.registry.put_tenant(tenant);
   spdlog::info("tenant set id={} tier={}", quote(tenant.id), quote(tenant.tier));
   return {{"id", tenant.id}, {"tier", tenant.tier}};

@@ -63,7 +63,7 @@ json::value ban_json(const Ban& ban, Instant now) {
 // A ban does not apply to what the configuration protects. The operator should hear of that.
 json::array ban_warnings(Control& control, const std::vector<Prefix>& targets) {
   constexpr std::size_t kMostTargetsAskedAbout = 100;
-  const PolicyPtr policy = control.hub.policy();
+  const PolicyPtr policy = control.policy.get();
   json::array warnings;
   for (const Prefix& target :
        std::span(targets).first(std::min(targets.size(), kMostTargetsAskedAbout))) {
@@ -128,7 +128,7 @@ json::value add_bans(Control& control, const ControlCall& call) {
                   .created_at = now,
                   .expires_at = ban_expiry(members, now)};
   if (!asks_for(call.body, "force")) {
-    const bool has_edge = !control.hub.policy()->edge.interfaces.empty();
+    const bool has_edge = !control.policy.get()->edge.interfaces.empty();
     if (const auto danger =
             why_ban_is_dangerous(targets, control.keeper.store_addresses(), has_edge))
       throw ControlError(400, "needs_force",

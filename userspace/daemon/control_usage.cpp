@@ -84,7 +84,7 @@ json::value reset_usage(Control& control, const ControlCall& call) {
 
 json::value list_anomalies(Control& control, const ControlCall& /*call*/) {
   json::array anomalies;
-  for (const Anomaly& anomaly : control.hub.anomalies()) {
+  for (const Anomaly& anomaly : control.anomalies.flagged()) {
     anomalies.push_back({{"subject", anomaly.subject},
                          {"normal_per_minute", std::llround(anomaly.normal_per_minute)},
                          {"current_per_minute", std::llround(anomaly.current_per_minute)},

@@ -79,7 +79,8 @@ void expose_edge(Exposition& out, const EdgeReport& edge) {
   out.gauge("keeper_up", "Whether the privileged process answers.").add(edge.stall.empty());
 }
 
-void expose_decisions(Exposition& out, const DecisionCounts& counts) {
+void expose_decisions(Exposition& out, const Snapshot& snapshot) {
+  const DecisionCounts& counts = snapshot.decisions;
   out.counter("decisions_total", "Requests decided.");
   for (const auto& count : counts.decisions) {
     out.add(count.count, {{"tier", count.tier},
@@ -91,9 +92,9 @@ void expose_decisions(Exposition& out, const DecisionCounts& counts) {
   out.counter("shadow_refusals_total", "Requests that a shadow limit would have refused.");
   for (const auto& count : counts.shadow) out.add(count.would_refuse, {{"limit", count.limit}});
   out.counter("automatic_bans_total", "Bans that this host has issued by itself.")
-      .add(counts.automatic_bans);
+      .add(snapshot.automatic_bans);
   out.counter("anomalies_flagged_total", "Times that a key was flagged.")
-      .add(counts.anomalies_flagged);
+      .add(snapshot.anomalies_flagged);
 
   auto& durations = out.histogram("decision_duration_seconds", "Time to decide a request.");
   durations.sample_sum = counts.duration_sum_seconds;
@@ -137,7 +138,7 @@ void expose_state(Exposition& out, const Snapshot& snapshot) {
 std::string render_metrics(const Snapshot& snapshot) {
   Exposition out;
   expose_edge(out, snapshot.edge);
-  expose_decisions(out, snapshot.decisions);
+  expose_decisions(out, snapshot);
   expose_state(out, snapshot);
   return out.text();
 }

@@ -6,7 +6,6 @@
 #include <set>
 #include <utility>
 
-#include "daemon/host_addresses.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
@@ -39,17 +38,20 @@ std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
 }  // namespace
 
 Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loaded)
-    : paths_(paths),
-      keeper_(keeper),
+    : keeper_(keeper),
       control_listener_(open_control_socket(paths.socket)),
       database_(paths.state_dir),
       registry_(open_registry(loaded.policy->store, database_, directory_, system_now)),
       counters_(loaded.policy->store, &database_, system_now),
-      hub_(loaded.policy, directory_, *registry_, system_now, hub_hooks()),
-      workers_(loaded.policy->api.threads, hub_, counters_),
+      policy_(loaded.policy),
+      abuse_(policy_, directory_, *registry_, system_now, &bans_thread_.loop()),
+      workers_(loaded.policy->api.threads, {policy_, directory_, *registry_, system_now}, counters_,
+               stats_, abuse_),
       api_(loaded.policy->api, workers_.handles(), api_probes()),
       control_{.paths = paths,
-               .hub = hub_,
+               .policy = policy_,
+               .stats = stats_,
+               .anomalies = abuse_.anomalies,
                .directory = directory_,
                .registry = *registry_,
                .keeper = keeper,
@@ -65,6 +67,7 @@ Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loa
   }
   directory_.watch([this](std::span<const Prefix> changed) { keeper_.note_changes(changed); });
   log_warnings(keeper_.apply(*loaded.policy, directory_));
+  policy_.set(loaded.policy, keeper_.edge_allow());
   for (const Attachment& attachment : check_on_edge().attachments) {
     if (attachment.attached)
       spdlog::info("attached interface={} mode={}", attachment.interface, attachment.mode);
@@ -78,7 +81,12 @@ Service::~Service() {
 
 void Service::start() {
   constexpr std::chrono::seconds kTick{1};
-  upkeep_thread_.loop().every(kTick, [this] { hub_.tick(); });
+  upkeep_thread_.loop().every(kTick, [this] {
+    const Instant now = system_now();
+    stats_.tick(now);
+    abuse_.anomalies.tick(now);
+    abuse_.unlisted_proxies.log_new(policy_.get()->clients.proxies, now);
+  });
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
   // An import or a listing takes far more memory than its result.
   control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
@@ -87,13 +95,12 @@ void Service::start() {
       control_thread_.loop().post([this] { catch_up(); });
   });
 
-  registry_->announce_promoted_tiers(tiers_named_at_edge(*hub_.policy()));
+  registry_->announce_promoted_tiers(tiers_named_at_edge(*policy_.get()));
   keeper_.start(directory_);
   registry_->start();
   api_.start();
   workers_.start();
-  for (LoopThread* thread :
-       {&upkeep_thread_, &findings_thread_, &monitor_thread_, &control_thread_})
+  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &control_thread_})
     thread->start();
 }
 
@@ -105,8 +112,7 @@ void Service::stop() {
 
 void Service::stop_threads() {
   // The control thread may be waiting for a worker, so it goes before them.
-  for (LoopThread* thread :
-       {&control_thread_, &monitor_thread_, &findings_thread_, &upkeep_thread_})
+  for (LoopThread* thread : {&control_thread_, &monitor_thread_, &bans_thread_, &upkeep_thread_})
     thread->stop();
   api_.stop();
   workers_.stop();
@@ -120,17 +126,6 @@ void Service::request_reload() {
       return;  // it is in the log, and nobody waits for an answer
     }
   });
-}
-
-DecisionHub::Hooks Service::hub_hooks() {
-  return {
-      .findings_waiting =
-          [this] { findings_thread_.loop().post([this] { hub_.store_findings(); }); },
-      .never_ban =
-          [this](const Prefix& client) {
-            return covers_this_host(client) || keeper_.allows(client);
-          },
-      .in_edge_allow = [this](Address client) { return keeper_.edge_allow()->contains(client); }};
 }
 
 ApiProbes Service::api_probes() {
@@ -161,7 +156,7 @@ Warnings Service::reload() {
   LoadedPolicy loaded;
   try {
     loaded = keeper_.load();
-    check_reloadable(*hub_.policy(), *loaded.policy);
+    check_reloadable(*policy_.get(), *loaded.policy);
     validate_api(loaded.policy->api);
     // The last step that can fail: past it, the edge has the new policy.
     for (std::string& warning : keeper_.apply(*loaded.policy, directory_))
@@ -189,9 +184,9 @@ void Service::catch_up() {
 }
 
 void Service::switch_to(const PolicyPtr& policy) {
-  if (policy->store.redis && policy->store.redis != hub_.policy()->store.redis)
+  if (policy->store.redis && policy->store.redis != policy_.get()->store.redis)
     redis::renew_credentials(*policy->store.redis);
-  hub_.set_policy(policy);
+  policy_.set(policy, keeper_.edge_allow());
   registry_->announce_promoted_tiers(tiers_named_at_edge(*policy));
   api_.reload(policy->api);
   configure_logging(policy->log);
@@ -206,15 +201,18 @@ EdgeReport Service::check_on_edge(std::optional<Micros> patience) {
 
 Snapshot Service::snapshot(std::optional<Micros> patience) {
   const Instant now = system_now();
-  Snapshot snapshot{.at = now,
-                    .started_at = started_at_,
-                    .policy = hub_.policy(),
-                    .edge = check_on_edge(patience),
-                    .decisions = hub_.counts(),
-                    .anomalies = hub_.anomalies().size(),
-                    .totals = directory_.totals(now),
-                    .store = counters_.health(),
-                    .warnings = hub_.warnings()};
+  Snapshot snapshot{
+      .at = now,
+      .started_at = started_at_,
+      .policy = policy_.get(),
+      .edge = check_on_edge(patience),
+      .decisions = stats_.counts(),
+      .anomalies = abuse_.anomalies.flagged().size(),
+      .anomalies_flagged = abuse_.anomalies.ever_flagged(),
+      .automatic_bans = abuse_.bans.bans_issued(),
+      .totals = directory_.totals(now),
+      .store = counters_.health(),
+      .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   if (snapshot.store.up) snapshot.store.failure = registry_->failure();
   snapshot.store.up = snapshot.store.failure.empty();
   const std::scoped_lock lock(mutex_);

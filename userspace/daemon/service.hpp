@@ -31,7 +31,6 @@ class Service {
  private:
   using Deliver = std::function<void(std::string)>;
 
-  DecisionHub::Hooks hub_hooks();
   ApiProbes api_probes();
   Warnings reload();
   // Takes the policy that the keeper has made of changed files.
@@ -42,17 +41,16 @@ class Service {
   void answer_scrapes();
   void stop_threads();
 
-  const Paths& paths_;
   KeeperLink& keeper_;
   const Instant started_at_ = system_now();
   // First, so that a second daemon is refused before it touches the first one's state.
   FileDescriptor control_listener_;
 
   // Each waits on something else, so that none can hold up another.
-  LoopThread control_thread_{"control"};    // the operator's changes
-  LoopThread upkeep_thread_{"upkeep"};      // the disk
-  LoopThread findings_thread_{"findings"};  // the registry
-  LoopThread monitor_thread_{"monitor"};    // the keeper, briefly
+  LoopThread control_thread_{"control"};  // the operator's changes
+  LoopThread upkeep_thread_{"upkeep"};    // the disk
+  LoopThread bans_thread_{"auto-bans"};   // the registry
+  LoopThread monitor_thread_{"monitor"};  // the keeper, briefly
   std::atomic<bool> catching_up_ = false;
 
   std::mutex mutex_;  // for the next three
@@ -64,7 +62,9 @@ class Service {
   Directory directory_;
   std::unique_ptr<Registry> registry_;
   Counters counters_;
-  DecisionHub hub_;
+  ActivePolicy policy_;
+  DecisionStats stats_{started_at_};
+  AbuseState abuse_;
   Workers workers_;
   Api api_;
   Control control_;

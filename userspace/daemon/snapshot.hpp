@@ -8,7 +8,8 @@
 #include "daemon/edge_report.hpp"
 #include "daemon/json.hpp"
 #include "daemon/paths.hpp"
-#include "limits/decision_hub.hpp"
+#include "limits/decision_stats.hpp"
+#include "limits/directory.hpp"
 #include "store/counters/counters.hpp"
 
 namespace headgate {
@@ -27,6 +28,8 @@ struct Snapshot {
   EdgeReport edge;
   DecisionCounts decisions;
   std::size_t anomalies = 0;
+  std::uint64_t anomalies_flagged = 0;
+  std::uint64_t automatic_bans = 0;
   Directory::Totals totals;
   CountersHealth store;
   ReloadCounts reloads;

@@ -15,9 +15,10 @@ unsigned usable_cpus() {
 
 }  // namespace
 
-Workers::Workers(unsigned count, DecisionHub& hub, Counters& counters) {
+Workers::Workers(unsigned count, const LimiterInputs& inputs, Counters& counters,
+                 DecisionStats& stats, AbuseState& abuse) {
   if (count == 0) count = usable_cpus();
-  while (workers_.size() < count) workers_.emplace_back(hub, counters);
+  while (workers_.size() < count) workers_.emplace_back(inputs, counters, stats, abuse);
 }
 
 void Workers::start() {

@@ -6,7 +6,8 @@
 
 #include "api/api.hpp"
 #include "daemon/loop_thread.hpp"
-#include "limits/decision_hub.hpp"
+#include "limits/abuse_detector.hpp"
+#include "limits/decision_stats.hpp"
 #include "store/counters/counters.hpp"
 
 namespace headgate {
@@ -15,7 +16,8 @@ namespace headgate {
 class Workers {
  public:
   // A count of 0 means one for each CPU that the process may use.
-  Workers(unsigned count, DecisionHub& hub, Counters& counters);
+  Workers(unsigned count, const LimiterInputs& inputs, Counters& counters, DecisionStats& stats,
+          AbuseState& abuse);
   ~Workers() { stop(); }
 
   void start();
@@ -25,11 +27,14 @@ class Workers {
 
  private:
   struct Worker {
-    Worker(DecisionHub& hub, Counters& counters)
-        : store(counters.store_for(thread.loop())), decider(hub, *store) {}
+    Worker(const LimiterInputs& inputs, Counters& counters, DecisionStats& stats, AbuseState& abuse)
+        : store(counters.store_for(thread.loop())),
+          detector(abuse, inputs.policy, inputs.directory, *store),
+          decider(inputs, *store, {&stats.new_listener(), &detector}) {}
 
     LoopThread thread{"decide"};
     std::unique_ptr<CounterStore> store;
+    AbuseDetector detector;
     Decider decider;
   };
 

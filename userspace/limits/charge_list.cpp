@@ -83,7 +83,7 @@ const LimitStanding* with_least_left(const std::vector<LimitStanding>& limits,
   return least;
 }
 
-void conclude(const ChargeList& charged, const Caller& caller, Decision& decision) {
+void build_decision(const ChargeList& charged, const Caller& caller, Decision& decision) {
   const Transaction& transaction = charged.transaction;
   decision.at = transaction.at;
   decision.degraded = transaction.degraded;

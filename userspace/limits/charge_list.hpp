@@ -40,7 +40,7 @@ struct ChargeList {
 };
 
 // Fills in all that follows from a transaction which the store has answered.
-void conclude(const ChargeList& charged, const Caller& caller, Decision& decision);
+void build_decision(const ChargeList& charged, const Caller& caller, Decision& decision);
 
 // Among the limits that no route added, if `of_any_request`.
 const LimitStanding* with_least_left(const std::vector<LimitStanding>& limits,

@@ -96,7 +96,8 @@ ClientAddress find_client(Address peer, std::string_view forwarded_for, const Ad
     if (!hop) return client;
     client = client_at(*hop, true);
   }
-  client.claims_to_forward_for = take_last_item(forwarded_for, ',');
+  if (const std::string_view claimed = take_last_item(forwarded_for, ','); !claimed.empty())
+    client.claimed_client_hash = std::hash<std::string_view>()(claimed);
   return client;
 }
 

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string_view>
 
+#include "limits/decision_event.hpp"
 #include "networks/address_set.hpp"
 
 namespace headgate {
@@ -10,14 +11,6 @@ namespace headgate {
 // An address as servers and proxies write it: bare, with a port, in brackets, with a zone, in
 // quotes, or as an element of a Forwarded header. nginx's "unix:" is the loopback address.
 std::optional<Address> parse_hop(std::string_view text);
-
-struct ClientAddress {
-  Address address;
-  bool behind_proxy = false;  // its packets never reach this host
-  bool behind_nat64 = false;  // `address` is the IPv4 one that the translator stands for
-  // The entry that it wrote and was not believed about: a view of `forwarded_for`.
-  std::string_view claims_to_forward_for;
-};
 
 // Reads `forwarded_for` from the right for as long as the hop that wrote it is a proxy. An entry
 // that is no address ends the walk, and the proxy that wrote it stands for the client.

@@ -3,14 +3,23 @@
 #include <functional>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 #include "limits/counter_store.hpp"
-#include "limits/decision.hpp"
-#include "policy/policy.hpp"
+#include "limits/decision_event.hpp"
+#include "limits/directory.hpp"
+#include "limits/registry.hpp"
+#include "policy/active_policy.hpp"
 
 namespace headgate {
 
-class DecisionHub;
+// What the limiters of all threads read.
+struct LimiterInputs {
+  const ActivePolicy& policy;
+  const Directory& directory;
+  const Registry& registry;  // for the keys that sign tickets
+  Clock clock;
+};
 
 // Makes the decisions of one thread. Each call either throws RequestError at once or calls `done`
 // exactly once on that thread, possibly before it returns. It reads its request only before it
@@ -19,7 +28,7 @@ class Decider {
  public:
   using Decided = std::function<void(const Decision&)>;
 
-  Decider(DecisionHub& hub, CounterStore& counters);
+  Decider(LimiterInputs inputs, CounterStore& counters, std::vector<DecisionListener*> listeners);
   ~Decider();
 
   // The policy that the next call will use.

@@ -24,7 +24,8 @@ std::string unlisted_proxy_warning(Address peer) {
 
 }  // namespace
 
-void UnlistedProxies::observe(Address peer, std::string_view claimed_client, Instant now) {
+void UnlistedProxies::observe(const ClientAddress& client, Instant now) {
+  const Address peer = client.address;
   // A sample is enough, so no decision waits.
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return;
@@ -35,8 +36,7 @@ void UnlistedProxies::observe(Address peer, std::string_view claimed_client, Ins
     return;
   }
   ++slot.votes;
-  slot.client_bits |= std::uint64_t{1}
-                      << XXH3_64bits(claimed_client.data(), claimed_client.size()) % 64;
+  slot.client_bits |= std::uint64_t{1} << client.claimed_client_hash % 64;
   slot.seen_at = now;
 }
 

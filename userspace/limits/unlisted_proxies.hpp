@@ -4,10 +4,10 @@
 #include <cstdint>
 #include <mutex>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/time.hpp"
+#include "limits/decision_event.hpp"
 #include "networks/address_set.hpp"
 
 namespace headgate {
@@ -16,8 +16,7 @@ namespace headgate {
 // can write a forwarding header, so this only informs the operator. Any thread may call.
 class UnlistedProxies {
  public:
-  // `claimed_client` is the entry that `peer` wrote, and that was not believed.
-  void observe(Address peer, std::string_view claimed_client, Instant now);
+  void observe(const ClientAddress& peer, Instant now);
 
   // For the busiest few.
   [[nodiscard]] std::vector<std::string> warnings(const AddressSet& proxies, Instant now) const;

@@ -161,7 +161,7 @@ class LogReplay {
       trial_.decider().settle({ticket_, has_status ? std::optional(logged.status) : std::nullopt},
                               [](SettleResult /*result*/) {});
     }
-    trial_.store_findings();
+    trial_.flush_bans();
     count_omissions(logged);
     if (demand_) demand_->measure(request);
     if ((report_.passed + report_.refused) % kRequestsBetweenUpkeep == 0) {

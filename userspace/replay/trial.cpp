@@ -39,19 +39,18 @@ class TrialRegistry final : public Registry {
 Trial::Trial(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore& counters,
              const Clock& clock)
     : registry_(std::make_unique<TrialRegistry>(directory_)),
-      hub_(policy, directory_, *registry_, clock,
-           {.findings_waiting = [this] { findings_waiting_ = true; },
-            .never_ban = [](const Prefix& /*client*/) { return false; }}),
-      decider_(hub_, counters) {
+      policy_(policy),
+      stats_(clock()),
+      abuse_(policy_, directory_, *registry_, clock, nullptr),
+      detector_(abuse_, policy_, directory_, counters),
+      decider_({policy_, directory_, *registry_, clock}, counters,
+               {&stats_.new_listener(), &detector_}) {
   directory_.put_keys(keys);
 }
 
-void Trial::store_findings() {
-  if (std::exchange(findings_waiting_, false)) hub_.store_findings();
-}
-
 void Trial::forget_expired(Instant now) {
-  hub_.tick();
+  stats_.tick(now);
+  abuse_.anomalies.tick(now);
   directory_.forget_expired(now);
 }
 

@@ -2,8 +2,9 @@
 
 #include <span>
 
+#include "limits/abuse_detector.hpp"
 #include "limits/decider.hpp"
-#include "limits/decision_hub.hpp"
+#include "limits/decision_stats.hpp"
 #include "limits/directory.hpp"
 
 namespace headgate::replay {
@@ -16,17 +17,19 @@ class Trial {
         const Clock& clock);
 
   [[nodiscard]] Decider& decider() { return decider_; }
-  [[nodiscard]] DecisionCounts counts() const { return hub_.counts(); }
+  [[nodiscard]] DecisionCounts counts() const { return stats_.counts(); }
 
   // Puts the bans that decisions have earned in force.
-  void store_findings();
+  void flush_bans() { abuse_.bans.flush(); }
   void forget_expired(Instant now);
 
  private:
   Directory directory_;
   std::unique_ptr<Registry> registry_;
-  bool findings_waiting_ = false;
-  DecisionHub hub_;
+  ActivePolicy policy_;
+  DecisionStats stats_;
+  AbuseState abuse_;
+  AbuseDetector detector_;
   Decider decider_;
 };
 

@@ -159,7 +159,7 @@ TEST_P(Verdicts, CountWhatAShadowLimitWouldRefuse) {
   configure("tiers: {free: [5/h, {name: trial, rate: 2/h, shadow: true}]}");
   EXPECT_THAT(check({.user = "u"}).standings, ElementsAre("free-h=4"));
   EXPECT_EQ(allowed_of(4, {.user = "u"}), 4);
-  const DecisionCounts counts = hub->counts();
+  const DecisionCounts counts = stats.counts();
   ASSERT_EQ(counts.shadow.size(), 1);
   EXPECT_EQ(counts.shadow[0].limit, "trial");
   EXPECT_EQ(counts.shadow[0].would_refuse, 3);

@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <algorithm>
-
 #include "policy/loader.hpp"
 #include "store/registry/open_registry.hpp"
 #include "unit/counters/shared_servers.hpp"
@@ -49,18 +47,19 @@ void DeciderRig::SetUp() {
   }
 }
 
-void DeciderRig::configure(std::string_view yaml) {
-  const PolicyPtr policy = parse_policy(yaml).policy;
-  if (hub) return hub->set_policy(policy);
+void DeciderRig::configure(std::string_view yaml, const AddressSet& edge_allow) {
+  const PolicyPtr parsed = parse_policy(yaml).policy;
+  if (!policy) policy.emplace(parsed);
+  policy->set(parsed, std::make_shared<const AddressSet>(edge_allow));
+  if (decider) return;
   const Clock clock = [this] { return now; };
   registry = open_registry({}, database, directory, clock);
   counters.emplace(store_policy(GetParam()), nullptr, clock, TimeSource::kClockForTests);
-  const auto never_ban = [this](const Prefix& client) {
-    return std::ranges::count(never_banned, client) != 0;
-  };
-  hub.emplace(policy, directory, *registry, clock, DecisionHub::Hooks{.never_ban = never_ban});
   store = counters->store_for(loop);
-  decider.emplace(*hub, *store);
+  abuse.emplace(*policy, directory, *registry, clock, nullptr);
+  detector.emplace(*abuse, *policy, directory, *store);
+  decider.emplace(LimiterInputs{*policy, directory, *registry, clock}, *store,
+                  std::vector<DecisionListener*>{&stats.new_listener(), &*detector});
 }
 
 void DeciderRig::await(const std::function<void(std::function<void()>)>& start) {
@@ -89,8 +88,8 @@ Answer DeciderRig::check(const CheckRequest& request) {
   Answer answer = await_answer([&](auto done) { decider->check(request, std::move(done)); });
   // A request counts for or against a ban after it is answered, in up to three calls. The store
   // answers in order.
-  for (int call = 0; call < 3 && hub->policy()->bans; ++call) usage("key:-");
-  hub->store_findings();
+  for (int call = 0; call < 3 && policy->get()->bans; ++call) usage("key:-");
+  abuse->bans.flush();
   return answer;
 }
 

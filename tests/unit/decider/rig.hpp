@@ -7,8 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "limits/abuse_detector.hpp"
 #include "limits/decider.hpp"
-#include "limits/decision_hub.hpp"
+#include "limits/decision_stats.hpp"
 #include "store/counters/counters.hpp"
 #include "support/scratch.hpp"
 
@@ -40,7 +41,7 @@ class DeciderRig : public testing::TestWithParam<StoreKind> {
   void SetUp() override;
 
   // The first call starts the daemon, and later ones reload it.
-  void configure(std::string_view yaml);
+  void configure(std::string_view yaml, const AddressSet& edge_allow = {});
   void advance(Micros span) { now += span; }
 
   Answer check(const CheckRequest& request);
@@ -59,15 +60,17 @@ class DeciderRig : public testing::TestWithParam<StoreKind> {
 
   // A UTC midnight far ahead, so that a real Redis expires nothing during a test.
   Instant now = std::chrono::sys_days{std::chrono::year(2091) / 3 / 1};
-  std::vector<Prefix> never_banned;
   Scratch folder;
   StateDatabase database{folder.path()};
   Directory directory;
   std::unique_ptr<Registry> registry;
   EventLoop loop;
   std::optional<Counters> counters;
-  std::optional<DecisionHub> hub;
+  std::optional<ActivePolicy> policy;
+  DecisionStats stats{now};
+  std::optional<AbuseState> abuse;
   std::unique_ptr<CounterStore> store;
+  std::optional<AbuseDetector> detector;
   std::optional<Decider> decider;
 
  private:

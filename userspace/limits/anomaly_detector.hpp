@@ -9,21 +9,26 @@
 #include <string_view>
 #include <vector>
 
-#include "limits/decision_hub.hpp"
+#include "policy/policy.hpp"
 
 namespace headgate {
 
+struct Anomaly {
+  std::string subject;
+  double normal_per_minute = 0;
+  double current_per_minute = 0;
+  Instant since;
+};
+
 // Flags a key whose requests in one minute reach a multiple of its normal figure: the mean of about
 // its last 60 minutes with any. Memory is fixed, and nothing is swept. Any thread may call.
-class AnomalyWatch {
+class AnomalyDetector {
  public:
-  AnomalyWatch();
+  AnomalyDetector();
 
   // `hash` is std::hash of the subject.
   void observe(std::string_view subject, std::size_t hash, Instant now,
                const AnomalyPolicy& policy);
-  // Called a little before observe(), it spares that the wait for memory.
-  void prefetch(std::size_t hash) const;
   // Once a second: measures the flagged keys, and forgets those that have calmed down.
   void tick(Instant now);
 

@@ -1,10 +1,12 @@
-#include "limits/findings.hpp"
+#include "limits/auto_ban_queue.hpp"
 
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
+
+#include "networks/host_addresses.hpp"
 
 namespace headgate {
 namespace {
@@ -17,7 +19,7 @@ Micros fading_time(const AutoBanPolicy& policy) {
   return std::max<Micros>(std::ranges::max(policy.durations), std::chrono::hours(1));
 }
 
-Ban next_ban(const Prefix& client, Findings::Position position, const std::optional<Ban>& last,
+Ban next_ban(const Prefix& client, AutoBanQueue::Position position, const std::optional<Ban>& last,
              const AutoBanPolicy& policy, Instant now) {
   constexpr std::array<std::string_view, 3> kPositions{"", ", behind a proxy",
                                                        ", beside a known caller"};
@@ -26,54 +28,62 @@ Ban next_ban(const Prefix& client, Findings::Position position, const std::optio
   const auto offence =
       static_cast<int>(std::clamp<std::int64_t>(remembered + 1, 1, std::ssize(policy.durations)));
   const Instant expires_at = now + policy.durations[offence - 1];
-  return {
-      .target = client,
-      .automatic = true,
-      .scope = position == Findings::Position::kAlone ? BanScope::kBanPorts : BanScope::kRequests,
-      .reason = fmt::format("refused {} times in {}{}", policy.after.count,
-                            format_span(policy.after.period.length),
-                            kPositions.at(static_cast<std::size_t>(position))),
-      .created_at = now,
-      .expires_at = expires_at,
-      .offence = offence,
-      .forget_at = expires_at + offence * fading};
+  return {.target = client,
+          .automatic = true,
+          .scope = position == AutoBanQueue::Position::kAlone ? BanScope::kBanPorts
+                                                              : BanScope::kRequests,
+          .reason = fmt::format("refused {} times in {}{}", policy.after.count,
+                                format_span(policy.after.period.length),
+                                kPositions.at(static_cast<std::size_t>(position))),
+          .created_at = now,
+          .expires_at = expires_at,
+          .offence = offence,
+          .forget_at = expires_at + offence * fading};
 }
 
 }  // namespace
 
-Findings::Findings(const Directory& directory, Registry& registry, DecisionHub::Hooks hooks)
-    : directory_(directory), registry_(registry), hooks_(std::move(hooks)) {}
+AutoBanQueue::AutoBanQueue(const ActivePolicy& policy, const Directory& directory,
+                           Registry& registry, Clock clock, EventLoop* live_loop)
+    : policy_(policy),
+      directory_(directory),
+      registry_(registry),
+      clock_(std::move(clock)),
+      live_loop_(live_loop) {}
 
 template <typename Add>
-bool Findings::report(const Add& add) {
+bool AutoBanQueue::enqueue(const Add& add) {
   std::unique_lock lock(mutex_);
   const bool is_first = waiting_.abusers.empty() && waiting_.customers.empty();
   const bool added = add();
   lock.unlock();
-  if (is_first && hooks_.findings_waiting) hooks_.findings_waiting();
+  if (is_first && live_loop_ != nullptr) live_loop_->post([this] { flush(); });
   return added;
 }
 
-bool Findings::report_abuser(const Prefix& client, Position position) {
-  return report([&] {
+bool AutoBanQueue::add_abuser(const Prefix& client, Position position) {
+  return enqueue([&] {
     if (waiting_.abusers.size() == kMaxWaitingOfAKind) return false;
     waiting_.abusers.emplace(client, position);
     return true;
   });
 }
 
-bool Findings::report_customer(Promotion promotion) {
-  return report([&] {
+bool AutoBanQueue::add_promotion(Promotion promotion) {
+  return enqueue([&] {
     if (waiting_.customers.size() == kMaxWaitingOfAKind) return false;
     waiting_.customers.push_back(std::move(promotion));
     return true;
   });
 }
 
-void Findings::store(const Policy& policy, Instant now) {
+void AutoBanQueue::flush() {
   std::unique_lock lock(mutex_);
+  if (waiting_.abusers.empty() && waiting_.customers.empty()) return;
   Waiting found = std::exchange(waiting_, {});
   lock.unlock();
+  const PolicyPtr policy = policy_.get();
+  const Instant now = clock_();
   const auto attempt = [&](std::string_view what, const auto& step) {
     try {
       step();
@@ -84,14 +94,14 @@ void Findings::store(const Policy& policy, Instant now) {
     }
   };
   // Promotions first, since they shield an address from a ban.
-  attempt("promotions", [&] { promote(std::move(found.customers), policy.edge.promotion, now); });
-  if (policy.bans) attempt("automatic bans", [&] { ban(found.abusers, policy, now); });
+  attempt("promotions", [&] { promote(std::move(found.customers), policy->edge.promotion, now); });
+  if (policy->bans) attempt("automatic bans", [&] { ban(found.abusers, *policy, now); });
 }
 
 // A caller at its bound keeps the addresses that it has. Replacing the oldest would let one stolen
 // key walk a whole botnet past the edge.
-void Findings::promote(std::vector<Promotion> customers, const PromotionPolicy& policy,
-                       Instant now) {
+void AutoBanQueue::promote(std::vector<Promotion> customers, const PromotionPolicy& policy,
+                           Instant now) {
   std::map<std::string, std::vector<Promotion>> held_by_caller;
   std::vector<Promotion> changes;
   for (Promotion& found : customers) {
@@ -112,13 +122,15 @@ void Findings::promote(std::vector<Promotion> customers, const PromotionPolicy& 
   if (!changes.empty()) registry_.put_promotions(changes);
 }
 
-bool Findings::is_protected(const Prefix& client, const Policy& policy, Instant now) const {
+bool AutoBanQueue::is_protected(const Prefix& client, const Policy& policy, Instant now) const {
   return policy.api.allow.overlaps(client.range()) ||
          policy.clients.proxies.overlaps(client.range()) || directory_.is_promoted(client, now) ||
-         (hooks_.never_ban && hooks_.never_ban(client));
+         policy_.edge_allow()->overlaps(client.range()) ||
+         (live_loop_ != nullptr && covers_this_host(client));
 }
 
-void Findings::ban(const std::map<Prefix, Position>& abusers, const Policy& policy, Instant now) {
+void AutoBanQueue::ban(const std::map<Prefix, Position>& abusers, const Policy& policy,
+                       Instant now) {
   std::vector<Ban> bans;
   for (const auto& [client, position] : abusers) {
     const std::optional<Ban> last = directory_.last_automatic_ban(client, now);

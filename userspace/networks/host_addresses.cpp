@@ -1,18 +1,14 @@
-#include "daemon/host_addresses.hpp"
+#include "networks/host_addresses.hpp"
 
 #include <ifaddrs.h>
 #include <netinet/in.h>
 
 #include <algorithm>
 #include <bit>
-#include <fstream>
 #include <memory>
 #include <optional>
-#include <sstream>
-#include <string>
 
 #include "base/file_descriptor.hpp"
-#include "edge/gateways.hpp"
 
 namespace headgate {
 namespace {
@@ -27,23 +23,11 @@ std::optional<Address> address_of(const sockaddr* address) {
       reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr));
 }
 
+}  // namespace
+
 bool is_loopback(Address address) {
   return address.is_ipv4() ? address.ipv4() >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
                            : address.bits == 1;
-}
-
-// Behind systemd-resolved's stub, the servers are in its own file.
-void add_dns_servers(std::vector<VitalAddress>& vital) {
-  for (const char* path : {"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}) {
-    std::ifstream file(path);
-    for (std::string line; std::getline(file, line);) {
-      std::string keyword;
-      std::string server;
-      std::istringstream(line) >> keyword >> server;
-      const auto address = parse_address(server.substr(0, server.find('%')));
-      if (keyword == "nameserver" && address) vital.push_back({*address, "its DNS server"});
-    }
-  }
 }
 
 std::vector<Address> own_addresses() {
@@ -55,17 +39,6 @@ std::vector<Address> own_addresses() {
     if (const auto address = address_of(entry->ifa_addr)) addresses.push_back(*address);
   }
   return addresses;
-}
-
-}  // namespace
-
-std::vector<VitalAddress> vital_addresses() {
-  std::vector<VitalAddress> vital;
-  for (const Address gateway : host_gateways()) vital.push_back({gateway, "its gateway"});
-  for (const Address own : own_addresses()) vital.push_back({own, "its own address"});
-  add_dns_servers(vital);
-  std::erase_if(vital, [](const VitalAddress& each) { return is_loopback(each.address); });
-  return vital;
 }
 
 bool covers_this_host(const Prefix& prefix) {

@@ -8,9 +8,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-ON_BOTH_STORES(Conduct);
+ON_BOTH_STORES(Abuse);
 
-constexpr std::string_view kConductPolicy = R"(
+constexpr std::string_view kAbusePolicy = R"(
 clients: {proxies: [10.0.0.0/8]}
 edge:
   promotion: {for: 1h, addresses_per_caller: 2}
@@ -21,8 +21,8 @@ routes: [{name: login, action: login, limits: [{per: ip, rate: 0/min}]}]
 bans: {after: 3/min, durations: [1min, 10min, 1h]}
 )";
 
-TEST_P(Conduct, BansGrowAndFade) {
-  configure(kConductPolicy);
+TEST_P(Abuse, BansGrowAndFade) {
+  configure(kAbusePolicy);
   const auto offend = [this] {
     allowed_of(2, {.ip = "192.0.2.1"});
     EXPECT_FALSE(ban_on("192.0.2.1"));
@@ -38,11 +38,11 @@ TEST_P(Conduct, BansGrowAndFade) {
   EXPECT_EQ(offend(), 10min);
   advance(2h);
   EXPECT_EQ(offend(), 1min);
-  EXPECT_EQ(hub->counts().automatic_bans, 6);
+  EXPECT_EQ(abuse->bans.bans_issued(), 6);
 }
 
-TEST_P(Conduct, OnlyRefusalsOfTheAddressCount) {
-  configure(kConductPolicy);
+TEST_P(Abuse, OnlyRefusalsOfTheAddressCount) {
+  configure(kAbusePolicy);
   allowed_of(9, {.user = "u", .ip = "192.0.2.1"});
   allowed_of(9, {.ip = "192.0.2.1", .dry_run = true});
   EXPECT_FALSE(ban_on("192.0.2.1"));
@@ -50,16 +50,16 @@ TEST_P(Conduct, OnlyRefusalsOfTheAddressCount) {
   EXPECT_EQ(ban_on("192.0.2.2").value().reason, "refused 3 times in 1min");
 }
 
-TEST_P(Conduct, AClientBehindAProxyIsBannedFromRequestsAlone) {
-  configure(kConductPolicy);
+TEST_P(Abuse, AClientBehindAProxyIsBannedFromRequestsAlone) {
+  configure(kAbusePolicy);
   allowed_of(3, {.ip = "10.0.0.1", .forwarded_for = "192.0.2.1"});
   EXPECT_EQ(ban_on("192.0.2.1").value().scope, BanScope::kRequests);
   EXPECT_EQ(check({.ip = "10.0.0.1", .forwarded_for = "192.0.2.1"}).result, Result::kBanned);
   EXPECT_EQ(check({.ip = "10.0.0.1", .forwarded_for = "192.0.2.2"}).result, Result::kRefused);
 }
 
-TEST_P(Conduct, AnAutomaticBanSparesKnownCallersAndAManualOneDoesNot) {
-  configure(kConductPolicy);
+TEST_P(Abuse, AnAutomaticBanSparesKnownCallersAndAManualOneDoesNot) {
+  configure(kAbusePolicy);
   put_key("paying", "enterprise");
   const CheckRequest customer{.api_key = "secret-paying", .ip = "192.0.2.1"};
   const auto scope_of_next_ban = [this] {
@@ -81,8 +81,8 @@ TEST_P(Conduct, AnAutomaticBanSparesKnownCallersAndAManualOneDoesNot) {
   EXPECT_EQ(check(customer).retry_after, 1s);
 }
 
-TEST_P(Conduct, APeerThatForwardsForManyIsPointedOutUntilItIsListed) {
-  configure(kConductPolicy);
+TEST_P(Abuse, APeerThatForwardsForManyIsPointedOutUntilItIsListed) {
+  configure(kAbusePolicy);
   for (int request = 0; request < 40; ++request) {
     const std::string client = fmt::format("198.51.100.{}", request);
     check({.ip = "192.0.2.1", .forwarded_for = client});
@@ -91,18 +91,19 @@ TEST_P(Conduct, APeerThatForwardsForManyIsPointedOutUntilItIsListed) {
     check({.ip = "10.0.0.1", .forwarded_for = client});
   }
   using testing::AllOf, testing::HasSubstr, testing::StartsWith;
-  EXPECT_THAT(hub->warnings(), testing::UnorderedElementsAre(
-                                   AllOf(StartsWith("192.0.2.1 "), HasSubstr("clients.proxies")),
-                                   StartsWith("192.0.2.2 ")));
+  EXPECT_THAT(
+      abuse->unlisted_proxies.warnings(policy->get()->clients.proxies, now),
+      testing::UnorderedElementsAre(AllOf(StartsWith("192.0.2.1 "), HasSubstr("clients.proxies")),
+                                    StartsWith("192.0.2.2 ")));
   configure("clients: {proxies: [192.0.2.1]}");
-  EXPECT_THAT(hub->warnings(), testing::ElementsAre(StartsWith("192.0.2.2 ")));
+  EXPECT_THAT(abuse->unlisted_proxies.warnings(policy->get()->clients.proxies, now),
+              testing::ElementsAre(StartsWith("192.0.2.2 ")));
   advance(16min);
-  EXPECT_TRUE(hub->warnings().empty());
+  EXPECT_TRUE(abuse->unlisted_proxies.warnings(policy->get()->clients.proxies, now).empty());
 }
 
-TEST_P(Conduct, SomeAddressesAreNeverBanned) {
-  configure(kConductPolicy);
-  never_banned = {*parse_prefix("192.0.2.1")};
+TEST_P(Abuse, SomeAddressesAreNeverBanned) {
+  configure(kAbusePolicy, AddressSet({parse_prefix("192.0.2.1")->range()}));
   check({.user = "customer", .tier = "pro", .ip = "192.0.2.2"});
   // The last shares its prefix with an allowed address.
   for (const char* address : {"192.0.2.1", "192.0.2.2", "10.0.0.1", "2001:db8::2"}) {
@@ -116,8 +117,8 @@ TEST_P(Conduct, SomeAddressesAreNeverBanned) {
   EXPECT_EQ(check({.ip = "2001:db8::2"}).result, Result::kBanned);
 }
 
-TEST_P(Conduct, ACustomerPromotesAFewAddressesWhileItUsesThem) {
-  configure(kConductPolicy);
+TEST_P(Abuse, ACustomerPromotesAFewAddressesWhileItUsesThem) {
+  configure(kAbusePolicy);
   const auto promotes = [this](const char* tier, const char* address) {
     check({.user = "u", .tier = tier, .ip = address});
     return directory.is_promoted(*parse_prefix(address), now);
@@ -135,7 +136,7 @@ TEST_P(Conduct, ACustomerPromotesAFewAddressesWhileItUsesThem) {
   EXPECT_TRUE(promotes("pro", "192.0.2.3"));
 }
 
-TEST_P(Conduct, AKeyThatSurgesIsFlaggedAndSteadyOrNewOnesAreNot) {
+TEST_P(Abuse, AKeyThatSurgesIsFlaggedAndSteadyOrNewOnesAreNot) {
   configure("tiers: {free: {limits: unlimited}}");
   const auto run_for = [this](int seconds, bool surge) {
     for (int second = 0; second < seconds; ++second) {
@@ -144,23 +145,23 @@ TEST_P(Conduct, AKeyThatSurgesIsFlaggedAndSteadyOrNewOnesAreNot) {
       allowed_of(5, {.key_id = "steady", .will_settle = false});
       allowed_of(second % 180 == 0 ? 500 : 0, {.key_id = "batch", .will_settle = false});
       advance(1s);
-      hub->tick();
+      abuse->anomalies.tick(now);
     }
   };
   run_for(430, false);
-  EXPECT_EQ(hub->counts().anomalies_flagged, 0);
+  EXPECT_EQ(abuse->anomalies.ever_flagged(), 0);
   run_for(10, true);
-  const std::vector<Anomaly> anomalies = hub->anomalies();
+  const std::vector<Anomaly> anomalies = abuse->anomalies.flagged();
   ASSERT_EQ(anomalies.size(), 1);
   EXPECT_EQ(anomalies[0].subject, "key:jumpy");
   EXPECT_EQ(anomalies[0].normal_per_minute, 10);
   EXPECT_NEAR(anomalies[0].current_per_minute, 5000, 100);
   run_for(360, false);
-  EXPECT_TRUE(hub->anomalies().empty());
-  EXPECT_EQ(hub->counts().anomalies_flagged, 1);
+  EXPECT_TRUE(abuse->anomalies.flagged().empty());
+  EXPECT_EQ(abuse->anomalies.ever_flagged(), 1);
 }
 
-TEST_P(Conduct, TheBusiestCallersStandOutFromACrowd) {
+TEST_P(Abuse, TheBusiestCallersStandOutFromACrowd) {
   configure("tiers: {free: {limits: unlimited}}");
   for (int request = 0; request < 20'000; ++request) {
     check({.user = std::to_string(request), .will_settle = false});
@@ -168,8 +169,8 @@ TEST_P(Conduct, TheBusiestCallersStandOutFromACrowd) {
     if (request % 100 == 0) check({.key_id = "second", .will_settle = false});
   }
   advance(1s);
-  hub->tick();
-  const std::vector<BusyCaller> callers = hub->busiest_callers(2);
+  stats.tick(now);
+  const std::vector<BusyCaller> callers = stats.busiest_callers(2);
   ASSERT_EQ(callers.size(), 2);
   EXPECT_EQ(callers[0].subject, "key:first");
   EXPECT_NEAR(callers[0].per_minute, 60'000, 600);

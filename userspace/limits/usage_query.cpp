@@ -1,4 +1,4 @@
-#include "limits/inquiry.hpp"
+#include "limits/usage_query.hpp"
 
 #include <algorithm>
 #include <unordered_set>

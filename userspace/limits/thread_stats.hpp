@@ -6,13 +6,33 @@
 #include <map>
 #include <mutex>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "limits/counter_store.hpp"
-#include "limits/decision_hub.hpp"
+#include "limits/decision_event.hpp"
 
 namespace headgate {
+
+struct DecisionCounts {
+  struct ByResult {
+    std::string tier;
+    std::string route;
+    Result result = Result::kAllowed;
+    std::uint64_t count = 0;
+  };
+  struct ByShadowLimit {
+    std::string limit;
+    std::uint64_t would_refuse = 0;
+  };
+  struct DurationBucket {
+    double up_to_seconds = 0;
+    std::uint64_t count = 0;  // of this bucket alone
+  };
+  std::vector<ByResult> decisions;
+  std::vector<ByShadowLimit> shadow;
+  std::vector<DurationBucket> durations;  // the last is up to infinity
+  double duration_sum_seconds = 0;
+  std::uint64_t degraded = 0;
+};
 
 // Decisions in sum. Every name in it comes from the configuration.
 struct DecisionSums {
@@ -21,7 +41,8 @@ struct DecisionSums {
                                    100'000, 250'000, 1'000'000});
   using ByResult = std::array<std::uint64_t, 4>;
 
-  std::map<std::pair<std::string, std::string>, ByResult> by_tier_and_route;
+  std::map<std::string, std::map<std::string, ByResult, std::less<>>, std::less<>>
+      by_tier_and_route;
   std::map<std::string, std::uint64_t> by_shadow_limit;
   std::array<std::uint64_t, kDurationBoundsUs.size() + 1> by_duration{};
   Micros total_duration{};
@@ -34,23 +55,20 @@ struct DecisionSums {
 using RequestsByCaller = std::map<std::string, std::uint64_t>;
 
 // What one thread has decided. Its lock is all but private, so threads do not slow each other.
-class DecisionTally {
+class ThreadStats final : public DecisionListener {
  public:
-  // All tallies draw on one budget of log lines, which the hub refills.
-  explicit DecisionTally(std::atomic<int>& log_lines_left) : log_lines_left_(log_lines_left) {}
+  // All threads draw on one budget of log lines.
+  explicit ThreadStats(std::atomic<int>& log_lines_left) : log_lines_left_(log_lines_left) {}
 
-  // It stays where it is, and only record() may touch it.
-  DecisionSums::ByResult& row(const std::string& tier, const std::string& route);
-  void record(DecisionSums::ByResult& row, const Decision& decision, const Transaction& transaction,
-              std::size_t subject_hash, Micros took);
+  void on_decision(const DecisionEvent& event) override;
 
   void add_to(DecisionSums& sums) const;
   // Adds the busiest callers since the last call, and returns how many refusals went unlogged.
   std::uint64_t end_interval(RequestsByCaller& requests);
 
  private:
-  // A majority vote among the callers that hash here: a crowd cancels itself out, and a busy caller
-  // keeps its place.
+  // A Boyer-Moore majority vote among the callers that hash here: a crowd cancels itself out, and a
+  // busy caller keeps its place.
   struct Contender {
     std::size_t hash = 0;
     std::uint32_t votes = 0;

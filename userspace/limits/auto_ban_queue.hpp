@@ -7,25 +7,31 @@
 #include <string>
 #include <vector>
 
-#include "limits/decision_hub.hpp"
+#include "base/event_loop.hpp"
+#include "limits/directory.hpp"
+#include "limits/registry.hpp"
+#include "policy/active_policy.hpp"
 
 namespace headgate {
 
-// Bans and promotions that decisions have earned, on their way to the registry. Deciders only
-// report them, since storing one may block.
-class Findings {
+// Bans and promotions that decisions have earned, on their way to the store. They wait here, since
+// storing one may block.
+class AutoBanQueue {
  public:
   // Only the packets of an abuser that is alone at its address can be dropped.
   enum class Position : std::uint8_t { kAlone, kBehindProxy, kBesideKnownCaller };
 
-  Findings(const Directory& directory, Registry& registry, DecisionHub::Hooks hooks);
+  // A live daemon gives the loop on which the queue flushes itself, and then never bans its own
+  // host. A simulation gives none, and calls flush().
+  AutoBanQueue(const ActivePolicy& policy, const Directory& directory, Registry& registry,
+               Clock clock, EventLoop* live_loop);
 
-  // From any thread. A report is dropped, and false returned, while too many are waiting.
-  bool report_abuser(const Prefix& client, Position position);
-  bool report_customer(Promotion promotion);
+  // From any thread. These add nothing, and return false, while too many are waiting.
+  bool add_abuser(const Prefix& client, Position position);
+  bool add_promotion(Promotion promotion);
 
   // From one thread at a time.
-  void store(const Policy& policy, Instant now);
+  void flush();
 
   [[nodiscard]] std::uint64_t bans_issued() const { return bans_issued_; }
 
@@ -35,14 +41,16 @@ class Findings {
     std::vector<Promotion> customers;
   };
   template <typename Add>
-  bool report(const Add& add);
+  bool enqueue(const Add& add);
   void promote(std::vector<Promotion> customers, const PromotionPolicy& policy, Instant now);
   void ban(const std::map<Prefix, Position>& abusers, const Policy& policy, Instant now);
   [[nodiscard]] bool is_protected(const Prefix& client, const Policy& policy, Instant now) const;
 
+  const ActivePolicy& policy_;
   const Directory& directory_;
   Registry& registry_;
-  DecisionHub::Hooks hooks_;
+  Clock clock_;
+  EventLoop* live_loop_;
   std::mutex mutex_;
   Waiting waiting_;
   std::atomic<std::uint64_t> bans_issued_ = 0;

@@ -1,14 +1,22 @@
-#include "limits/decision_tally.hpp"
+#include "limits/thread_stats.hpp"
 
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/text.hpp"
 
 namespace headgate {
 namespace {
+
+// Makes a string only for a name that is new.
+template <typename Map>
+auto& find_or_add(Map& map, std::string_view name) {
+  const auto found = map.find(name);
+  return found != map.end() ? found->second : map[std::string(name)];
+}
 
 void log_refusal(const Decision& decision, const Limit* shadow) {
   const auto log = [&](std::string_view event, std::string_view cause) {
@@ -29,7 +37,9 @@ void DecisionSums::add(const DecisionSums& other) {
   const auto add_each = [](auto& to, const auto& from) {
     std::ranges::transform(to, from, to.begin(), std::plus());
   };
-  for (const auto& [names, row] : other.by_tier_and_route) add_each(by_tier_and_route[names], row);
+  for (const auto& [tier, routes] : other.by_tier_and_route) {
+    for (const auto& [route, row] : routes) add_each(by_tier_and_route[tier][route], row);
+  }
   for (const auto& [name, count] : other.by_shadow_limit) by_shadow_limit[name] += count;
   add_each(by_duration, other.by_duration);
   total_duration += other.total_duration;
@@ -40,9 +50,11 @@ DecisionCounts DecisionSums::counts() const {
   DecisionCounts counts{
       .duration_sum_seconds = std::chrono::duration<double>(total_duration).count(),
       .degraded = degraded};
-  for (const auto& [names, row] : by_tier_and_route) {
-    for (std::size_t result = 0; result < row.size(); ++result)
-      counts.decisions.push_back({names.first, names.second, Result(result), row[result]});
+  for (const auto& [tier, routes] : by_tier_and_route) {
+    for (const auto& [route, row] : routes) {
+      for (std::size_t result = 0; result < row.size(); ++result)
+        counts.decisions.push_back({tier, route, Result(result), row[result]});
+    }
   }
   for (const auto& [name, count] : by_shadow_limit) counts.shadow.push_back({name, count});
   for (std::size_t bucket = 0; bucket < kDurationBoundsUs.size(); ++bucket) {
@@ -53,33 +65,26 @@ DecisionCounts DecisionSums::counts() const {
   return counts;
 }
 
-DecisionSums::ByResult& DecisionTally::row(const std::string& tier, const std::string& route) {
-  const std::scoped_lock lock(mutex_);
-  return sums_.by_tier_and_route[{tier, route}];
-}
-
-void DecisionTally::record(DecisionSums::ByResult& row, const Decision& decision,
-                           const Transaction& transaction, std::size_t subject_hash, Micros took) {
+void ThreadStats::on_decision(const DecisionEvent& event) {
+  const Decision& decision = event.decision;
   std::unique_lock lock(mutex_);
+  auto& row = find_or_add(find_or_add(sums_.by_tier_and_route, decision.tier), decision.route);
   ++row[static_cast<std::size_t>(decision.result)];
   const auto& bounds = DecisionSums::kDurationBoundsUs;
-  ++sums_.by_duration[std::ranges::lower_bound(bounds, took.count()) - bounds.begin()];
-  sums_.total_duration += took;
+  ++sums_.by_duration[std::ranges::lower_bound(bounds, event.took.count()) - bounds.begin()];
+  sums_.total_duration += event.took;
   sums_.degraded += decision.degraded ? 1 : 0;
-  count_caller(decision.subject, subject_hash);
+  count_caller(decision.subject, event.subject_hash);
+  for (const Limit* limit : event.shadow_refusals) ++sums_.by_shadow_limit[limit->name];
 
-  const Limit* shadow = nullptr;
-  for (const Charge& charge : transaction.charges) {
-    if (!charge.limit->shadow || charge.fits) continue;
-    shadow = charge.limit;
-    ++sums_.by_shadow_limit[shadow->name];
-  }
-  if ((decision.result == Result::kAllowed && shadow == nullptr) || !may_log(subject_hash)) return;
+  const Limit* shadow = event.shadow_refusals.empty() ? nullptr : event.shadow_refusals.back();
+  if ((decision.result == Result::kAllowed && shadow == nullptr) || !may_log(event.subject_hash))
+    return;
   lock.unlock();
   log_refusal(decision, shadow);
 }
 
-void DecisionTally::count_caller(std::string_view subject, std::size_t hash) {
+void ThreadStats::count_caller(std::string_view subject, std::size_t hash) {
   Contender& contender = contenders_[hash % contenders_.size()];
   if (contender.votes == 0 && contender.hash != hash) {
     contender.hash = hash;
@@ -95,7 +100,7 @@ void DecisionTally::count_caller(std::string_view subject, std::size_t hash) {
 }
 
 // One line for a caller in an interval, so that the loudest does not use up the budget.
-bool DecisionTally::may_log(std::size_t subject_hash) {
+bool ThreadStats::may_log(std::size_t subject_hash) {
   if (log_lines_left_.load(std::memory_order_relaxed) <= 0 ||
       std::ranges::count(logged_subjects_, subject_hash) != 0 ||
       log_lines_left_.fetch_sub(1) <= 0) {
@@ -106,12 +111,12 @@ bool DecisionTally::may_log(std::size_t subject_hash) {
   return true;
 }
 
-void DecisionTally::add_to(DecisionSums& sums) const {
+void ThreadStats::add_to(DecisionSums& sums) const {
   const std::scoped_lock lock(mutex_);
   sums.add(sums_);
 }
 
-std::uint64_t DecisionTally::end_interval(RequestsByCaller& requests) {
+std::uint64_t ThreadStats::end_interval(RequestsByCaller& requests) {
   const std::scoped_lock lock(mutex_);
   for (Contender& contender : contenders_) {
     if (contender.requests != 0) requests[contender.subject] += contender.requests;

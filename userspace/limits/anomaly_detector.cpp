@@ -1,4 +1,4 @@
-#include "limits/anomaly_watch.hpp"
+#include "limits/anomaly_detector.hpp"
 
 #include <spdlog/spdlog.h>
 #include <sys/mman.h>
@@ -27,7 +27,7 @@ double per_minute(double count, Micros span) {
 
 }  // namespace
 
-AnomalyWatch::AnomalyWatch()
+AnomalyDetector::AnomalyDetector()
     : sets_(nullptr, [](HistorySet* sets) { ::munmap(sets, kHistorySets * sizeof(HistorySet)); }) {
   void* memory = ::mmap(nullptr, kHistorySets * sizeof(HistorySet), PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -35,17 +35,13 @@ AnomalyWatch::AnomalyWatch()
   sets_.reset(static_cast<HistorySet*>(memory));
 }
 
-void AnomalyWatch::prefetch(std::size_t hash) const {
-  __builtin_prefetch(&sets_.get()[hash % kHistorySets]);
-}
-
-std::mutex& AnomalyWatch::mutex_of(std::size_t hash) {
+std::mutex& AnomalyDetector::mutex_of(std::size_t hash) {
   return stripes_[hash % stripes_.size()].mutex;
 }
 
 // A newcomer displaces the key with the shortest history, so a crowd of one-off keys cannot make
 // the regular ones look new. Each idle hour counts against a key as one minute of history.
-AnomalyWatch::History& AnomalyWatch::history_of(std::size_t hash, std::uint32_t now_s) {
+AnomalyDetector::History& AnomalyDetector::history_of(std::size_t hash, std::uint32_t now_s) {
   const auto tag = static_cast<std::uint32_t>(hash >> 40) | 1U;
   HistorySet& set = sets_.get()[hash % kHistorySets];
   for (History& history : set) {
@@ -57,8 +53,8 @@ AnomalyWatch::History& AnomalyWatch::history_of(std::size_t hash, std::uint32_t 
   return least = {.tag = tag & 0xffffff, .minute_began_s = now_s};
 }
 
-void AnomalyWatch::observe(std::string_view subject, std::size_t hash, Instant now,
-                           const AnomalyPolicy& policy) {
+void AnomalyDetector::observe(std::string_view subject, std::size_t hash, Instant now,
+                              const AnomalyPolicy& policy) {
   const std::uint32_t now_s = whole_seconds(now);
   std::unique_lock lock(mutex_of(hash));
   History& history = history_of(hash, now_s);
@@ -84,7 +80,7 @@ void AnomalyWatch::observe(std::string_view subject, std::size_t hash, Instant n
   flag(subject, copy, now);
 }
 
-void AnomalyWatch::flag(std::string_view subject, const History& history, Instant now) {
+void AnomalyDetector::flag(std::string_view subject, const History& history, Instant now) {
   const std::scoped_lock lock(flags_mutex_);
   if (const auto known = flags_.find(subject); known != flags_.end()) {
     known->second.last_over_at = now;
@@ -99,7 +95,7 @@ void AnomalyWatch::flag(std::string_view subject, const History& history, Instan
                printable(subject), history.normal_per_minute, history.requests);
 }
 
-void AnomalyWatch::tick(Instant now) {
+void AnomalyDetector::tick(Instant now) {
   const std::scoped_lock lock(flags_mutex_);
   std::erase_if(flags_, [now](const auto& entry) {
     return std::chrono::abs(now - entry.second.last_over_at) >= kFlagLingers;
@@ -122,7 +118,7 @@ void AnomalyWatch::tick(Instant now) {
   }
 }
 
-std::vector<Anomaly> AnomalyWatch::flagged() const {
+std::vector<Anomaly> AnomalyDetector::flagged() const {
   std::vector<Anomaly> anomalies;
   const std::scoped_lock lock(flags_mutex_);
   anomalies.reserve(flags_.size());
@@ -131,7 +127,7 @@ std::vector<Anomaly> AnomalyWatch::flagged() const {
   return anomalies;
 }
 
-std::uint64_t AnomalyWatch::ever_flagged() const {
+std::uint64_t AnomalyDetector::ever_flagged() const {
   const std::scoped_lock lock(flags_mutex_);
   return ever_flagged_;
 }
