@@ -34,6 +34,11 @@ void weigh_charge(Charge& charge, const Reading& reading, const Transaction& tra
 // the receipt 0. When degraded, a limit with on_failure: allow is treated as a shadow limit.
 void apply_transaction(Transaction& transaction, std::span<Counter* const> counters, Instant now);
 
+// For a concurrency limit any adjustment frees the slot.
+inline bool gives_back(const Adjustment& adjustment) {
+  return adjustment.change < 0 || adjustment.limit->algorithm == Algorithm::kConcurrency;
+}
+
 // Returns what is then in use.
 std::int64_t apply_adjustment(const Adjustment& adjustment, Counter& counter, Instant now);
 

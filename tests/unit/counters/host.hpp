@@ -31,6 +31,9 @@ class Host {
   Host(const StorePolicy& policy, Clock clock, StateDatabase* database = nullptr,
        TimeSource time_source = TimeSource::kClockForTests);
 
+  // Goes on with the store of another worker.
+  void change_thread() { store_ = counters_.store_for(loop_); }
+
   Transaction run(Transaction transaction);
   // All are submitted before any is answered.
   std::vector<Transaction> run_together(std::vector<Transaction> transactions);

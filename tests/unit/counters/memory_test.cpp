@@ -116,6 +116,37 @@ TEST_F(MemoryStoreTest, ANewcomerIsLimitedWhileTheTableIsFull) {
   EXPECT_EQ(admitted, 10);
 }
 
+TEST_F(MemoryStoreTest, ASettledTicketTakesAboutOneBit) {
+  start(kSmallCap);
+  const auto settle = [this](std::uint64_t serial) {
+    return host->settle({.ticket{7, serial}, .charged_at = now, .ticket_expires_at = now + 1h})
+        .outcome;
+  };
+  // With gaps, since a range that is settled whole takes less.
+  for (std::uint64_t serial = 2; serial < 700'000; serial += 7)
+    ASSERT_EQ(settle(serial), Settlement::Outcome::kApplied);
+  EXPECT_LT(health().memory_bytes, 700'000 / 5);
+  EXPECT_EQ(settle(1), Settlement::Outcome::kApplied);
+  EXPECT_EQ(settle(1), Settlement::Outcome::kAlreadySettled);
+  for (std::uint64_t serial = 0; serial < 10'000; ++serial) settle(serial);
+  EXPECT_EQ(settle(5000), Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(settle(10'000), Settlement::Outcome::kApplied);
+  now += 1h + 1us;
+  host->counters().save();
+  EXPECT_LT(health().memory_bytes, 20'000);
+}
+
+TEST_F(MemoryStoreTest, ATicketGivesNothingBackToACounterThatARestartEmptied) {
+  const Limit minute = bucket(5, 1min);
+  start_with_database();
+  const Transaction charged = host->charge({on(minute, 5)});
+  now += 1s;
+  start_with_database();
+  host->charge({on(minute, 5)});
+  host->settle(charged, -5);
+  EXPECT_EQ(host->peek(minute).remaining, 0);
+}
+
 TEST_F(MemoryStoreTest, TicketsRepeatKeysAndSlotsStayWithinTheCap) {
   start(kSmallCap);
   const Limit quota = daily(1'000'000);
@@ -127,7 +158,7 @@ TEST_F(MemoryStoreTest, TicketsRepeatKeysAndSlotsStayWithinTheCap) {
     now += 1us;
     const std::string id = std::to_string(request);
     const Transaction charged = host->run({.charges = {on(quota)}, .repeat_key = id});
-    ASSERT_EQ(host->settle(charged, 0).outcome, Settlement::Outcome::kApplied);
+    ASSERT_EQ(host->settle(charged, 0, id).outcome, Settlement::Outcome::kApplied);
     host->charge({on(slots, 1, id)});
   }
   EXPECT_LE(health().memory_bytes, kSmallCap);

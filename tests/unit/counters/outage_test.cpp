@@ -1,44 +1,20 @@
-// What only the Redis store does, on a controlled clock. Redis is away while it is out of memory,
-// which begins and ends at a known moment and loses no data.
+// What the Redis store does while Redis is away.
 
 #include <gtest/gtest.h>
 
-#include <optional>
 #include <string>
 
-#include "host.hpp"
+#include "fleet.hpp"
 #include "store/counters/memory_counters.hpp"
-#include "support/redis_server.hpp"
 
 namespace headgate::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-class TwoHosts : public testing::Test {
+class TwoHosts : public Fleet {
  protected:
-  void SetUp() override {
-    SKIP_WITHOUT_REDIS();
-    policy = policy_for(server.emplace().policy());
-    host.emplace(policy, [this] { return now; });
-    other.emplace(policy, [this] { return now; });
-  }
-
-  void begin_outage() { server->command({"CONFIG", "SET", "maxmemory", "1"}); }
-  void end_outage() {
-    server->command({"CONFIG", "SET", "maxmemory", "0"});
-    ASSERT_TRUE(host->eventually([this] {
-      const CountersHealth health = host->counters().health();
-      return health.up && health.backlog == 0;
-    }));
-    host->peek(daily(1));  // follows the settlements that are still on their way
-  }
-
-  Instant now = kStart;
-  std::optional<RedisServer> server;
-  StorePolicy policy;
-  std::optional<Host> host;
-  std::optional<Host> other;
+  TwoHosts() { tick = {}; }
 };
 
 TEST_F(TwoHosts, WhatWasUsedDuringAnOutageIsChargedOnce) {

@@ -352,12 +352,59 @@ TEST_P(EveryStore, ARepeatIsChargedOnceEvenAtTheLimit) {
   const auto together = host->run_together({request, request});
   EXPECT_TRUE(together[0].admitted && !together[0].repeated);
   EXPECT_TRUE(together[1].admitted && together[1].repeated);
-  EXPECT_EQ(together[1].charges[0].receipt, 0);
+  EXPECT_EQ(together[1].ticket, together[0].ticket);
   EXPECT_FALSE(charge(limit).fits);
   EXPECT_TRUE(host->run(request).admitted);
   now += kRepeatWindow;
   EXPECT_FALSE(host->run(request).admitted);
   EXPECT_FALSE(host->run(request).admitted) << "a refusal is not remembered as a repeat";
+}
+
+TEST_P(EveryStore, OnlyAFewRepeatsAreFree) {
+  const Limit limit = daily(100);
+  const Transaction request{.charges = {on(limit), on(limit, 1, "tenant:t")}, .repeat_key = "id"};
+  for (int attempt = 0; attempt < 20; ++attempt)
+    EXPECT_EQ(host->run(request).repeated, attempt >= 1 && attempt <= 3) << attempt;
+  EXPECT_EQ(remaining(limit), 83);
+}
+
+TEST_P(EveryStore, ARepeatOnAnotherThreadGetsTheSameTicketAndReceipts) {
+  std::vector<Limit> limits;
+  for (const Algorithm algorithm : kRateAlgorithms) limits.push_back(limit_of(algorithm, 9, 1h));
+  limits.push_back(limit_of(kConcurrency, 1, 1min));
+  Transaction request{.repeat_key = "id"};
+  for (const Limit& limit : limits)
+    request.charges.push_back(on(limit, 2, "key:" + std::to_string(limit.counter_id % 2)));
+  request.charges[1].amount = 0;
+  const Transaction first = host->run(request);
+  now += 3s;
+  host->change_thread();
+  const Transaction repeat = host->run(request);
+  ASSERT_TRUE(repeat.repeated);
+  EXPECT_EQ(repeat.ticket, first.ticket);
+  EXPECT_EQ(repeat.charged_at, first.at);
+  for (std::size_t index = 0; index < limits.size(); ++index)
+    EXPECT_EQ(repeat.charges[index].receipt, first.charges[index].receipt) << index;
+  request.repeat_key = "another";
+  EXPECT_NE(host->run(request).ticket, first.ticket);
+}
+
+TEST_P(EveryStore, ATicketGivesNothingBackAfterAReset) {
+  for (const Algorithm algorithm :
+       {kTokenBucket, kLeakyBucket, kFixedWindow, kSlidingWindow, kSlidingLog, kConcurrency}) {
+    for (const Micros period : {Micros(1min), Micros(1h)}) {
+      const Limit limit = limit_of(algorithm, 5, period);
+      const Transaction before = host->charge({on(limit)});
+      host->reset({on(limit)});
+      ASSERT_EQ(host->admit(4, {on(limit)}), 4);
+      now += 1us;
+      const Transaction after = host->charge({on(limit)});
+      host->settle(before, -1);
+      EXPECT_EQ(remaining(limit), 0);
+      host->settle(after, -1);
+      EXPECT_EQ(remaining(limit), 1);
+    }
+  }
 }
 
 TEST_P(EveryStore, ARetryOfARefusedRequestIsChargedInFull) {

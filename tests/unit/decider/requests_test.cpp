@@ -145,13 +145,15 @@ TEST_P(Verdicts, ChargeNeitherADryRunNorARepeat) {
   const Answer dry = check({.user = "u", .dry_run = true});
   EXPECT_EQ(dry.remaining, 4);
   EXPECT_EQ(dry.ticket, "");
-  EXPECT_NE(check({.user = "u", .request_id = "r"}).ticket, "");
+  const std::string ticket = check({.user = "u", .request_id = "r"}).ticket;
+  EXPECT_NE(ticket, "");
+  advance(1s);
   const Answer repeat = check({.user = "u", .request_id = "r"});
   EXPECT_EQ(repeat.remaining, 4);
-  EXPECT_NE(repeat.ticket, "");
+  EXPECT_EQ(repeat.ticket, ticket);
   EXPECT_EQ(check({.user = "u", .request_id = "r", .cost = 2}).remaining, 2);
   EXPECT_EQ(check({.user = "v", .request_id = "r"}).remaining, 4);
-  advance(5s);
+  advance(14s);
   EXPECT_EQ(check({.user = "u", .request_id = "r"}).remaining, 1);
 }
 
@@ -293,6 +295,25 @@ TEST_P(Settling, RefundsOnlyTheWindowThatWasCharged) {
   check({.user = "u"});
   EXPECT_EQ(settle({yesterdays, 500}), SettleResult::kSettled);
   EXPECT_THAT(usage("user:u").standings, ElementsAre("free-day=1"));
+}
+
+TEST_P(Settling, GivesNothingBackToACounterThatWasResetSince) {
+  configure("{api: {refund: [2xx]}, tiers: {free: [5/h]}}");
+  std::vector<std::string> tickets(5);
+  for (std::string& ticket : tickets) ticket = check({.user = "u"}).ticket;
+  reset("user:u");
+  EXPECT_EQ(allowed_of(5, {.user = "u"}), 5);
+  for (const std::string& ticket : tickets)
+    EXPECT_EQ(settle({ticket, 200}), SettleResult::kSettled);
+  EXPECT_EQ(allowed_of(5, {.user = "u"}), 0);
+}
+
+TEST_P(Settling, FreesASlotWithTheTicketOfARepeat) {
+  configure("tiers: {free: [{concurrent: 1, timeout: 30s}]}");
+  check({.user = "u", .request_id = "r"});
+  advance(1s);
+  EXPECT_EQ(settle({check({.user = "u", .request_id = "r"}).ticket}), SettleResult::kSettled);
+  EXPECT_EQ(allowed_of(5, {.user = "u"}), 1);
 }
 
 TEST_P(Settling, FreesSlotsAsDoesTheirTimeout) {

@@ -10,6 +10,8 @@ local MAX_USED = 1e15
 local LONGEST_WAIT = 36500 * DAY
 local EXACT_LEASES = 1000
 local LEASE, LEASE_BYTES = '<dd', 16
+-- What `created_at` holds when it is no instant. Release 0.1.0 wrote at most MAX_USED there.
+local NO_QUOTA, UNDATED = MAX_USED + 1, MAX_USED + 2
 
 -- Quotient and remainder of (left * right + addend) / divisor, where all but `left` are below 2^46.
 -- A product that a double cannot hold is divided five bits of `left` at a time.
@@ -59,6 +61,7 @@ local function pull_back(limit, counter, now)
   local ahead = counter.at - now
   local shift = ahead - ahead % limit.period
   counter.at, counter.expires_at = counter.at - shift, counter.expires_at - shift
+  counter.created_at = math.min(counter.created_at, counter.at)
   if limit.kind == CALENDAR_MONTH then counter.expires_at = month_end(counter.at) end
   local leases = {}
   for position = 1, #counter.leases, LEASE_BYTES do
@@ -117,6 +120,11 @@ local function write(limit, counter, at, used, carried, leases, change)
     expires_at = window_end(limit, at) + limit.period
   else
     expires_at = unpack_bytes(LEASE, leases, #leases - LEASE_BYTES + 1)
+  end
+  if at >= counter.expires_at then
+    counter.created_at = limit.is_quota and at or NO_QUOTA
+  elseif expires_at < counter.expires_at and limit.is_quota then
+    counter.shortened_from = math.max(counter.expires_at, counter.shortened_from or 0)
   end
   counter.expires_at, counter.at, counter.used, counter.carried = expires_at, at, used, carried
   counter.leases, counter.changed = leases, true

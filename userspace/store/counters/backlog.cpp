@@ -1,6 +1,7 @@
 #include "store/counters/backlog.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "limits/algorithm_reading.hpp"
@@ -9,49 +10,70 @@ namespace headgate {
 namespace {
 
 // These include nodes, spare capacity and the allocator's overhead.
-constexpr std::size_t kBytesPerDebt = 2 * sizeof(Debt);
-
-std::size_t bytes_of_debtor(std::string_view subject) { return 160 + subject.size(); }
+std::size_t bytes_of_debtor(std::string_view subject) { return 240 + subject.size(); }
 
 std::size_t bytes_of_delivery(const Delivery& delivery) {
-  std::size_t bytes = 192 + delivery.id.size() + delivery.ticket_id.size();
+  std::size_t bytes = 208 + delivery.id.size();
   for (const Adjustment& adjustment : delivery.adjustments) bytes += 96 + adjustment.subject.size();
   return bytes;
 }
 
-Debt* debt_on(Arrears& arrears, const Limit& limit) {
-  for (Debt& debt : arrears.debts) {
-    if (debt.limit->counter_id == limit.counter_id) return &debt;
+std::size_t bytes_of_arrears(const Arrears& arrears) {
+  std::size_t bytes = arrears.debts.size() * (sizeof(Debt) + 16);
+  for (const Delivery& delivery : arrears.unconfirmed) bytes += bytes_of_delivery(delivery);
+  return bytes;
+}
+
+bool is_debt_on(const Debt& debt, const Limit& limit) {
+  return debt.limit->counter_id == limit.counter_id;
+}
+
+// The debts that were not restored share one payment, and so are one for each counter.
+void merge_debt(std::vector<Debt>& debts, const Debt& added) {
+  bool merged = false;
+  for (Debt& debt : debts) {
+    if (debt.restored || added.restored) continue;
+    debt.payment_id = added.payment_id;
+    if (!is_debt_on(debt, *added.limit)) continue;
+    debt = {added.limit, std::min(debt.amount + added.amount, kMaxUsed),
+            std::min(debt.since, added.since), added.payment_id};
+    merged = true;
   }
-  return nullptr;
+  if (!merged) debts.push_back(added);
 }
 
 }  // namespace
 
-Backlog::Backlog(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+Backlog::Backlog(std::size_t max_bytes, LimitCopies& limits)
+    : max_bytes_(max_bytes), limits_(limits), payment_ids_([] {
+        std::random_device entropy;
+        return std::uniform_int_distribution<std::uint64_t>()(entropy);
+      }()) {}
 
-const Limit* Backlog::keep(const Limit& limit) {
-  const std::lock_guard lock(mutex_);
-  return keep_locked(limit);
-}
-
-const Limit* Backlog::keep_locked(const Limit& limit) {
-  return &limits_.try_emplace({limit.counter_id, limit.count, limit.burst}, limit).first->second;
-}
-
-Debt* Backlog::find_debt(std::string_view subject, const Limit& limit) {
-  const auto debtor = debtors_.find(subject);
-  return debtor == debtors_.end() ? nullptr : debt_on(debtor->second.arrears, limit);
-}
-
-void Backlog::merge_debt(Debtor& debtor, const Debt& debt) {
-  if (Debt* known = debt_on(debtor.arrears, *debt.limit)) {
-    *known = {debt.limit, std::min(known->amount + debt.amount, kMaxUsed),
-              std::min(known->since, debt.since)};
-    return;
+Arrears Backlog::Debtor::all_owed() const {
+  Arrears all = arrears;
+  for (const Sending<Arrears>& payment : payments) {
+    std::ranges::copy(payment.content.debts, std::back_inserter(all.debts));
+    std::ranges::copy(payment.content.unconfirmed, std::back_inserter(all.unconfirmed));
   }
-  debtor.arrears.debts.push_back(debt);
-  bytes_ += kBytesPerDebt;
+  return all;
+}
+
+void Backlog::note_change(Debtors::iterator debtor) {
+  auto& [subject, owed] = *debtor;
+  bytes_ -= owed.bytes;
+  if (owed.arrears.empty() && owed.payments.empty()) {
+    if (owed.saved) removed_debtors_.push_back(subject);
+    unsaved_debtors_.erase(subject);
+    debtors_.erase(debtor);
+  } else {
+    owed.bytes = bytes_of_debtor(subject) + bytes_of_arrears(owed.arrears);
+    for (const Sending<Arrears>& payment : owed.payments)
+      owed.bytes += bytes_of_arrears(payment.content);
+    bytes_ += owed.bytes;
+    unsaved_debtors_.insert(subject);
+  }
+  has_debts_ = !debtors_.empty();
 }
 
 void Backlog::add_debt(std::string_view subject, const Debt& debt) {
@@ -63,56 +85,66 @@ void Backlog::add_debt(std::string_view subject, const Debt& debt) {
       return;
     }
     debtor = debtors_.try_emplace(std::string(subject)).first;
-    bytes_ += bytes_of_debtor(subject);
-    has_debts_ = true;
   }
-  merge_debt(debtor->second, {keep_locked(*debt.limit), debt.amount, debt.since});
+  std::vector<Debt>& debts = debtor->second.arrears.debts;
+  const auto open = std::ranges::find(debts, false, &Debt::restored);
+  merge_debt(debts, {limits_.keep(*debt.limit), debt.amount, debt.since,
+                     open != debts.end() ? open->payment_id : payment_ids_()});
+  note_change(debtor);
 }
 
 std::int64_t Backlog::cancel_debt(const Adjustment& refund, Instant charged_at) {
   const std::lock_guard lock(mutex_);
-  Debt* debt = find_debt(refund.subject, *refund.limit);
-  if (debt == nullptr || charged_at < debt->since) return refund.change;
-  const std::int64_t cancelled = std::min(debt->amount, -refund.change);
-  debt->amount -= cancelled;
-  return refund.change + cancelled;
+  const auto debtor = debtors_.find(refund.subject);
+  if (debtor == debtors_.end()) return refund.change;
+  std::int64_t left = -refund.change;
+  for (Debt& debt : debtor->second.arrears.debts) {
+    if (!is_debt_on(debt, *refund.limit) || charged_at < debt.since) continue;
+    const std::int64_t cancelled = std::min(debt.amount, left);
+    debt.amount -= cancelled;
+    left -= cancelled;
+  }
+  note_change(debtor);
+  return -left;
 }
 
 std::int64_t Backlog::later_debt(const Adjustment& refund, Instant charged_at) {
   const std::lock_guard lock(mutex_);
-  const Debt* debt = find_debt(refund.subject, *refund.limit);
-  return debt != nullptr && charged_at < debt->since ? debt->amount : 0;
+  const auto debtor = debtors_.find(refund.subject);
+  if (debtor == debtors_.end()) return 0;
+  std::int64_t owed = 0;
+  for (const Debt& debt : debtor->second.arrears.debts) {
+    if (is_debt_on(debt, *refund.limit) && charged_at < debt.since) owed += debt.amount;
+  }
+  return owed;
 }
 
 void Backlog::forget_debt(std::string_view subject, const Limit& limit) {
   const std::lock_guard lock(mutex_);
-  if (Debt* debt = find_debt(subject, limit)) debt->amount = 0;
+  const auto debtor = debtors_.find(subject);
+  if (debtor == debtors_.end()) return;
+  std::erase_if(debtor->second.arrears.debts,
+                [&limit](const Debt& debt) { return is_debt_on(debt, limit); });
+  note_change(debtor);
 }
 
-Arrears Backlog::begin_payment(std::string_view subject) {
+Backlog::Sending<Arrears> Backlog::begin_payment(std::string_view subject) {
   const std::lock_guard lock(mutex_);
   const auto debtor = debtors_.find(subject);
   if (debtor == debtors_.end() || debtor->second.arrears.empty()) return {};
-  ++debtor->second.payments;
-  Arrears arrears = std::exchange(debtor->second.arrears, {});
-  bytes_ -= arrears.debts.size() * kBytesPerDebt;
-  for (const Delivery& delivery : arrears.unconfirmed) bytes_ -= bytes_of_delivery(delivery);
-  return arrears;
+  debtor->second.payments.push_back({next_number_++, std::exchange(debtor->second.arrears, {})});
+  return debtor->second.payments.back();
 }
 
-void Backlog::end_payment(std::string_view subject, Arrears unpaid) {
+void Backlog::end_payment(std::string_view subject, std::uint64_t number, Arrears unpaid) {
   const std::lock_guard lock(mutex_);
-  const auto found = debtors_.find(subject);
-  Debtor& debtor = found->second;
-  for (const Debt& debt : unpaid.debts) merge_debt(debtor, debt);
-  for (Delivery& delivery : unpaid.unconfirmed) {
-    bytes_ += bytes_of_delivery(delivery);
-    debtor.arrears.unconfirmed.push_back(std::move(delivery));
-  }
-  if (--debtor.payments > 0 || !debtor.arrears.empty()) return;
-  bytes_ -= bytes_of_debtor(subject);
-  debtors_.erase(found);
-  has_debts_ = !debtors_.empty();
+  const auto debtor = debtors_.find(subject);
+  Debtor& owed = debtor->second;
+  std::erase_if(owed.payments, [number](const auto& payment) { return payment.number == number; });
+  owed.payments.shrink_to_fit();
+  for (const Debt& debt : unpaid.debts) merge_debt(owed.arrears.debts, debt);
+  std::ranges::move(unpaid.unconfirmed, std::back_inserter(owed.arrears.unconfirmed));
+  note_change(debtor);
 }
 
 bool Backlog::owes(std::string_view subject) const {
@@ -138,19 +170,94 @@ bool Backlog::has_room() const { return bytes_ < max_bytes_; }
 void Backlog::add_delivery(Delivery delivery) {
   const std::lock_guard lock(mutex_);
   for (Adjustment& adjustment : delivery.adjustments)
-    adjustment.limit = keep_locked(*adjustment.limit);
+    adjustment.limit = limits_.keep(*adjustment.limit);
   bytes_ += bytes_of_delivery(delivery);
-  deliveries_.push_back(std::move(delivery));
+  deliveries_[next_number_++] = {std::move(delivery)};
 }
 
-std::vector<Delivery> Backlog::take_deliveries(std::size_t at_most) {
+std::vector<Backlog::Sending<Delivery>> Backlog::begin_deliveries(std::size_t at_most) {
   const std::lock_guard lock(mutex_);
-  std::vector<Delivery> taken;
-  for (; taken.size() < at_most && !deliveries_.empty(); deliveries_.pop_front()) {
-    bytes_ -= bytes_of_delivery(deliveries_.front());
-    taken.push_back(std::move(deliveries_.front()));
+  std::vector<Sending<Delivery>> begun;
+  auto queued = deliveries_.upper_bound(last_delivery_);
+  for (std::size_t left = std::min(at_most, deliveries_.size()); left > 0; --left, ++queued) {
+    if (queued == deliveries_.end()) queued = deliveries_.begin();
+    last_delivery_ = queued->first;
+    if (!std::exchange(queued->second.sending, true))
+      begun.push_back({queued->first, queued->second.delivery});
   }
-  return taken;
+  return begun;
+}
+
+void Backlog::end_delivery(std::uint64_t number, bool finished) {
+  const std::lock_guard lock(mutex_);
+  const auto queued = deliveries_.find(number);
+  if (queued == deliveries_.end()) return;
+  queued->second.sending = false;
+  if (!finished) return;
+  if (number < first_unsaved_delivery_) removed_deliveries_.push_back(number);
+  erase_delivery(queued);
+}
+
+void Backlog::erase_delivery(Deliveries::iterator queued) {
+  bytes_ -= bytes_of_delivery(queued->second.delivery);
+  deliveries_.erase(queued);
+}
+
+void Backlog::take_changes(const Visitor& visit) {
+  const std::lock_guard lock(mutex_);
+  // Removals come first, since a subject may owe again.
+  for (const std::string& subject : std::exchange(removed_debtors_, {})) visit.debtor(subject, {});
+  for (const std::string_view subject : std::exchange(unsaved_debtors_, {})) {
+    Debtor& debtor = debtors_.find(subject)->second;
+    debtor.saved = true;
+    visit.debtor(subject, debtor.all_owed());
+  }
+  for (const std::uint64_t number : std::exchange(removed_deliveries_, {}))
+    visit.delivery(number, nullptr);
+  for (auto queued = deliveries_.lower_bound(first_unsaved_delivery_); queued != deliveries_.end();
+       ++queued)
+    visit.delivery(queued->first, &queued->second.delivery);
+  first_unsaved_delivery_ = next_number_;
+}
+
+void Backlog::visit_saved(const Visitor& visit) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [subject, debtor] : debtors_) {
+    if (debtor.saved) visit.debtor(subject, debtor.all_owed());
+  }
+  for (const auto& [number, queued] : deliveries_) {
+    if (number < first_unsaved_delivery_) visit.delivery(number, &queued.delivery);
+  }
+}
+
+void Backlog::restore_debtor(std::string_view subject, Arrears arrears) {
+  const std::lock_guard lock(mutex_);
+  const auto debtor = debtors_.try_emplace(std::string(subject)).first;
+  for (Debt& debt : arrears.debts) debt.restored = true;
+  debtor->second.saved = !arrears.empty();
+  debtor->second.arrears = std::move(arrears);
+  note_change(debtor);
+  unsaved_debtors_.erase(subject);
+}
+
+void Backlog::restore_delivery(std::uint64_t number, std::optional<Delivery> delivery) {
+  const std::lock_guard lock(mutex_);
+  first_unsaved_delivery_ = next_number_ = std::max(next_number_, number + 1);
+  if (const auto known = deliveries_.find(number); known != deliveries_.end())
+    erase_delivery(known);
+  if (!delivery) return;
+  bytes_ += bytes_of_delivery(*delivery);
+  deliveries_[number] = {*std::move(delivery)};
+}
+
+void Backlog::clear() {
+  const std::lock_guard lock(mutex_);
+  for (auto debtor = debtors_.begin(); debtor != debtors_.end();) {
+    debtor->second.arrears = {};
+    debtor->second.saved = false;
+    note_change(debtor++);
+  }
+  while (!deliveries_.empty()) erase_delivery(deliveries_.begin());
 }
 
 void Backlog::report(CountersHealth& health) const {

@@ -1,5 +1,7 @@
 #include "store/counters/batcher.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <stdexcept>
 #include <string>
@@ -89,10 +91,7 @@ void Batcher::send(const std::shared_ptr<Batch>& batch) {
     });
     return;
   }
-  std::vector<std::string> arguments = call.take_arguments();
-  if (shared_.time_source == TimeSource::kClockForTests)
-    arguments.push_back(std::to_string(shared_.local.now().time_since_epoch().count()));
-  client_.run(ScriptCall::script(), call.take_keys(), std::move(arguments), left,
+  client_.run(ScriptCall::script(), call.take_keys(), call.take_arguments(shared_), left,
               std::move(replied));
 }
 
@@ -102,6 +101,14 @@ void Batcher::end_call() {
 
 void Batcher::receive(Batch& batch, const redis::Reply& reply) {
   end_call();
+  const bool is_cluster_url = shared_.policy.redis->topology == RedisPolicy::Topology::kCluster;
+  if (reply.kind == redis::Reply::Kind::kError && !is_cluster_url &&
+      reply.text.find("CROSSSLOT") != std::string::npos) {
+    if (shared_.keys.keep_to_slots())
+      spdlog::info("Redis is a cluster of one node, so each call keeps to one slot");
+    batch.call.fail(RedisOutcome::kNotRun);
+    return;
+  }
   if (reply.failed()) {
     shared_.health.note_failure(reply.text);
     batch.call.fail(reply.kind == redis::Reply::Kind::kUnknown ? RedisOutcome::kUnknown
@@ -109,7 +116,7 @@ void Batcher::receive(Batch& batch, const redis::Reply& reply) {
     return;
   }
   try {
-    shared_.note_redis_time(batch.call.replay(reply, shared_.local, shared_.backlog));
+    batch.call.replay(reply, shared_);
   } catch (const std::runtime_error& error) {
     shared_.health.note_failure(error.what());
     batch.call.fail(RedisOutcome::kUnknown);

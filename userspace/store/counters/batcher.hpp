@@ -19,10 +19,11 @@ class Batcher {
   Batcher(EventLoop& loop, RedisShared& shared);
 
   // Operations of one slot run in the order given. `done` is called by the deadline, and never
-  // before this returns.
+  // before this returns. If it did not run and `keys.clustered()` has become true, it may be split
+  // by slot and submitted again.
   void submit(std::uint16_t slot, RedisOperation operation, Deadline deadline);
 
-  [[nodiscard]] const redis::Client& client() const { return client_; }
+  [[nodiscard]] redis::Client& client() { return client_; }
 
  private:
   struct Batch {

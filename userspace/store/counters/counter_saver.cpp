@@ -2,78 +2,135 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <functional>
+#include <utility>
+#include <vector>
 
+#include "store/counters/log_entries.hpp"
 #include "store/counters/packing.hpp"
 
 namespace headgate {
 namespace {
-
-// The first byte of an entry. Another layout takes another letter.
-constexpr char kHeaderEntry = 'h';
-constexpr char kCounterEntry = 'c';
-constexpr char kTicketEntry = 't';
 
 // Bounds the memory that saving takes.
 constexpr std::size_t kBlockBytes = std::size_t{2} << 20;
 // A log that has grown by less is not worth rewriting.
 constexpr std::size_t kLeastGrowthBytes = std::size_t{256} << 10;
 
-void pack_counter_entry(std::string& block, const CounterKey& key, const Counter& counter,
-                        Rank rank) {
-  block += kCounterEntry;
-  pack(block, key.low);
-  pack(block, key.high);
-  pack(block, rank);
-  pack_counter(block, counter);
-}
-
-void pack_ticket_entry(std::string& block, const TicketKey& key, Instant expires_at) {
-  block += kTicketEntry;
-  pack_instant(block, key.charged_at);
-  pack(block, key.id_hash);
-  pack_instant(block, expires_at);
+// With the memory store these entries are read, and dropped.
+void restore_entry_for_redis(LogEntry kind, std::string_view& block, RedisShared* redis,
+                             Instant now) {
+  LimitCopies unused;
+  LimitCopies& limits = redis != nullptr ? redis->limits : unused;
+  if (kind == LogEntry::kDelivery) {
+    const auto number = unpack<std::uint64_t>(block);
+    std::optional<Delivery> delivery = unpack_queued_delivery(block, limits);
+    if (redis != nullptr) redis->backlog.restore_delivery(number, std::move(delivery));
+    return;
+  }
+  const std::string_view subject = unpack_string(block);
+  if (kind == LogEntry::kDebtor) {
+    Arrears arrears = unpack_arrears(block, limits);
+    if (redis != nullptr) redis->backlog.restore_debtor(subject, std::move(arrears));
+  } else {
+    KnownQuotas::Quotas quotas = unpack_known_quotas(block, limits);
+    if (redis != nullptr) redis->known.restore(subject, std::move(quotas), now);
+  }
 }
 
 }  // namespace
 
-CounterSaver::CounterSaver(MemoryCounters& counters, StateDatabase& database)
-    : counters_(counters), database_(database) {
-  counters_.saving_ = true;
+CounterSaver::CounterSaver(MemoryCounters& counters, RedisShared* redis, StateDatabase& database)
+    : counters_(counters),
+      redis_(redis),
+      fleet_(redis != nullptr ? redis->policy.prefix : ""),
+      database_(database) {
   const Instant now = counters_.now();
+  Writer writer{.fleet = fleet_};
   database_.read_counter_blocks([&](std::string_view block) {
     written_bytes_ += block.size();
     try {
-      while (!block.empty()) restore_entry(block, now);
+      while (!block.empty()) restore_entry(block, now, writer);
     } catch (const MalformedBytes&) {
       spdlog::warn("skipped the malformed end of a block of counters in the state database");
     }
   });
   // The removals that were replayed are no news, and may have been undone since.
   for (const auto& shard : counters_.shards_) shard->table.take_changes([](const auto&...) {});
+  take_over_from(writer);
 }
 
-void CounterSaver::restore_entry(std::string_view& block, Instant now) {
-  switch (unpack<char>(block)) {
-    case kHeaderEntry:
-      counters_.secret_ = unpack<decltype(counters_.secret_)>(block);
-      counters_.tickets_.forget_through(unpack_instant(block));
+void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& writer) {
+  switch (const auto kind = unpack<LogEntry>(block)) {
+    case LogEntry::kFirstReleaseHeader:
+    case LogEntry::kHeader:
+      writer.is_first_release = kind == LogEntry::kFirstReleaseHeader;
+      restore_header(block, writer);
       break;
-    case kCounterEntry: {
-      const CounterKey key{unpack<std::uint64_t>(block), unpack<std::uint64_t>(block)};
-      const auto rank = unpack<Rank>(block);
-      counters_.table_of(key).put(key, unpack_counter(block), rank, Durability::kSaved, now);
+    case LogEntry::kCounter: {
+      const auto [key, rank, counter] = unpack_counter_entry(block);
+      counters_.table_of(key).put(key, counter, rank, Durability::kSaved, now);
+      writer.last_expiry = std::max(writer.last_expiry, counter.tally.expires_at);
       break;
     }
-    case kTicketEntry: {
-      const TicketKey ticket{unpack_instant(block), unpack<std::uint64_t>(block)};
+    case LogEntry::kHashedTicket: {
+      unpack_instant(block);  // of its charge
+      const auto hash = unpack<std::uint64_t>(block);
       const Instant expires_at = unpack_instant(block);
-      if (expires_at >= now) counters_.tickets_.restore(ticket, expires_at);
+      if (expires_at >= now) counters_.tickets_.restore_hashed(hash, expires_at);
+      writer.last_expiry = std::max(writer.last_expiry, expires_at);
       break;
     }
+    case LogEntry::kTicketRange: {
+      TicketLedger::RangeKey key;
+      TicketLedger::Range range = unpack_ticket_range(block, key);
+      if (range.expires_at >= now) counters_.tickets_.restore(key, std::move(range));
+      break;
+    }
+    case LogEntry::kKnownQuotas:
+    case LogEntry::kDebtor:
+    case LogEntry::kDelivery:
+      restore_entry_for_redis(kind, block, redis_, now);
+      break;
+    case LogEntry::kFleetLeft:
+      if (redis_ != nullptr) redis_->discard();
+      break;
     default:
       throw MalformedBytes();
   }
+}
+
+void CounterSaver::restore_header(std::string_view& block, Writer& writer) {
+  counters_.secret_ = unpack<HashSecret>(block);
+  counters_.tickets_.forget_through(unpack_instant(block));
+  writer.fleet.clear();
+  if (writer.is_first_release) return;
+  writer.fleet = unpack_string(block);
+  counters_.retired_.clear();
+  for (auto left = unpack<std::uint32_t>(block); left > 0; --left)
+    counters_.add_retired_secret(unpack_retired_secret(block));
+}
+
+// Retiring the secret sets apart all that was counted so far: from later use, for the sake of
+// former subjects, and from the figures that Redis has.
+void CounterSaver::take_over_from(const Writer& writer) {
+  const bool moves_to_redis = writer.fleet.empty() && !fleet_.empty();
+  if (writer.is_first_release || moves_to_redis) {
+    counters_.add_retired_secret({.secret = std::exchange(counters_.secret_, random_hash_secret()),
+                                  .until = writer.last_expiry,
+                                  .of_first_release = writer.is_first_release});
+  } else if (writer.fleet != fleet_) {
+    // The memory store goes on from the last known figures, but another fleet must not get them.
+    if (!fleet_.empty()) counters_.clear();
+    if (redis_ != nullptr) redis_->discard();
+    pack(block_, LogEntry::kFleetLeft);
+  }
+}
+
+void CounterSaver::note_fleet_left() {
+  const std::lock_guard saving(mutex_);
+  pack(block_, LogEntry::kFleetLeft);
 }
 
 void CounterSaver::save() {
@@ -81,8 +138,9 @@ void CounterSaver::save() {
   write_block();
   const std::size_t bytes_before = logged_bytes();
   // No counter can be found again without the header's secret, so it goes first.
-  if (!saved_forgotten_through_) add_header();
+  add_header_if_changed();
   add_changes();
+  add_header_if_changed();
   if (!rewrite_ && logged_bytes() > 2 * live_bytes_ + kLeastGrowthBytes) {
     write_block();
     rewrite_ = {.last_old_block = last_block_, .old_bytes = written_bytes_};
@@ -93,7 +151,14 @@ void CounterSaver::save() {
   block_.shrink_to_fit();
 }
 
+Backlog::Visitor CounterSaver::backlog_packer() {
+  return {std::bind_front(pack_debtor, std::ref(block_)),
+          std::bind_front(pack_queued_delivery, std::ref(block_))};
+}
+
 void CounterSaver::add_changes() {
+  // A debt is owed only as far as its counter holds it, so the counter is saved after it.
+  if (redis_ != nullptr) redis_->backlog.take_changes(backlog_packer());
   for (const auto& shard : counters_.shards_) {
     {
       const std::lock_guard lock(shard->mutex);
@@ -101,30 +166,50 @@ void CounterSaver::add_changes() {
     }
     if (block_.size() >= kBlockBytes) write_block();
   }
-  std::unique_lock lock(counters_.tickets_mutex_);
-  counters_.tickets_.take_changes(std::bind_front(pack_ticket_entry, std::ref(block_)));
-  const bool forgot_more = saved_forgotten_through_ != counters_.tickets_.forgotten_through();
-  lock.unlock();
-  if (forgot_more) add_header();
+  for (std::size_t shard = 0; redis_ != nullptr && shard < KnownQuotas::kShards; ++shard) {
+    redis_->known.take_changes(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
+    if (block_.size() >= kBlockBytes) write_block();
+  }
+  const std::lock_guard lock(counters_.tickets_mutex_);
+  counters_.tickets_.take_changes(std::bind_front(pack_ticket_range, std::ref(block_)));
+}
+
+// The shards of the table, then those of the known quotas, then all the rest.
+void CounterSaver::add_live_part(std::size_t part) {
+  if (part < counters_.shards_.size()) {
+    const auto& shard = counters_.shards_[part];
+    const std::lock_guard lock(shard->mutex);
+    shard->table.visit_durable(Durability::kChanged,
+                               std::bind_front(pack_counter_entry, std::ref(block_)));
+    return;
+  }
+  if (const std::size_t shard = part - counters_.shards_.size(); shard < KnownQuotas::kShards) {
+    if (redis_ != nullptr)
+      redis_->known.visit_all(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
+    return;
+  }
+  if (redis_ != nullptr) redis_->backlog.visit_saved(backlog_packer());
+  const std::lock_guard lock(counters_.tickets_mutex_);
+  counters_.tickets_.visit_all(std::bind_front(pack_ticket_range, std::ref(block_)));
+  for (const auto& [hash, expires_at] : counters_.tickets_.hashed()) {
+    pack(block_, LogEntry::kHashedTicket);
+    pack_instant(block_, {});
+    pack(block_, hash);
+    pack_instant(block_, expires_at);
+  }
 }
 
 void CounterSaver::advance_rewrite(std::size_t by_bytes) {
   Rewrite& rewrite = *rewrite_;
   const std::size_t enough_bytes = rewrite.live_bytes + by_bytes;
-  const auto add_live = [&](std::mutex& mutex, const auto& source, const auto& pack_entry) {
-    const std::size_t bytes_before = block_.size();
-    const std::lock_guard lock(mutex);
-    source.visit_saved(std::bind_front(pack_entry, std::ref(block_)));
-    rewrite.live_bytes += block_.size() - bytes_before;
-  };
-  while (rewrite.next_shard < counters_.shards_.size()) {
+  while (rewrite.next_part <= counters_.shards_.size() + KnownQuotas::kShards) {
     if (rewrite.live_bytes > enough_bytes) return;
-    const auto& shard = counters_.shards_[rewrite.next_shard++];
-    add_live(shard->mutex, shard->table, pack_counter_entry);
+    const std::size_t bytes_before = block_.size();
+    add_live_part(rewrite.next_part++);
+    rewrite.live_bytes += block_.size() - bytes_before;
     if (block_.size() >= kBlockBytes) write_block();
   }
-  add_live(counters_.tickets_mutex_, counters_.tickets_, pack_ticket_entry);
-  add_header();
+  block_ += saved_header_ = header();
   write_block();
   database_.drop_counter_blocks_through(rewrite.last_old_block);
   written_bytes_ -= rewrite.old_bytes;
@@ -132,12 +217,24 @@ void CounterSaver::advance_rewrite(std::size_t by_bytes) {
   rewrite_.reset();
 }
 
-void CounterSaver::add_header() {
-  const std::lock_guard lock(counters_.tickets_mutex_);
-  saved_forgotten_through_ = counters_.tickets_.forgotten_through();
-  block_ += kHeaderEntry;
-  pack(block_, counters_.secret_);
-  pack_instant(block_, *saved_forgotten_through_);
+std::string CounterSaver::header() const {
+  std::string entry;
+  pack(entry, LogEntry::kHeader);
+  pack(entry, counters_.secret_);
+  {
+    const std::lock_guard lock(counters_.tickets_mutex_);
+    pack_instant(entry, counters_.tickets_.forgotten_through());
+  }
+  pack_string(entry, fleet_);
+  const std::vector<RetiredSecret> secrets = counters_.retired_secrets();
+  pack(entry, static_cast<std::uint32_t>(secrets.size()));
+  for (const RetiredSecret& retired : secrets) pack_retired_secret(entry, retired);
+  return entry;
+}
+
+void CounterSaver::add_header_if_changed() {
+  if (std::string entry = header(); entry != saved_header_)
+    block_ += saved_header_ = std::move(entry);
 }
 
 void CounterSaver::write_block() {

@@ -24,6 +24,13 @@ std::size_t search_length_for(Rank rank) {
 
 }  // namespace
 
+Rank rank_of(const Limit& limit, std::int64_t in_use) {
+  const std::int64_t capacity = capacity_of(limit);
+  if (in_use >= capacity) return kFullRank;
+  // Rank 0 is for entries whose loss frees nobody.
+  return static_cast<Rank>(1 + in_use * (kFullRank - 1) / capacity);
+}
+
 CounterTable::CounterTable(std::size_t max_bytes) : max_bytes_(max_bytes), chains_(64, kNone) {}
 
 std::size_t CounterTable::bytes() const {
@@ -48,6 +55,11 @@ void CounterTable::load(const CounterKey& key, Counter& counter) const {
   if (entry(index).has_leases) counter.leases = leases_.at(key);
 }
 
+Rank CounterTable::rank(const CounterKey& key) const {
+  const Index index = index_of(key);
+  return index == kNone ? Rank{0} : entry(index).rank;
+}
+
 void CounterTable::put(const CounterKey& key, const Counter& counter, Rank rank,
                        Durability durability, Instant now) {
   if (counter.tally.expires_at <= now) {
@@ -62,6 +74,10 @@ void CounterTable::put(const CounterKey& key, const Counter& counter, Rank rank,
     if (size_ > chains_.size() / 2) grow_chains();
   }
   Entry& stored = entry(index);
+  // Redis often confirms a figure, which is no reason to save it again.
+  if (durability == Durability::kNew && stored.durability == Durability::kSaved &&
+      stored.tally == counter.tally && (!stored.has_leases || leases_.at(key) == counter.leases))
+    return;
   stored.tally = counter.tally;
   stored.rank = rank;
   if (durability == Durability::kNew) {
@@ -80,6 +96,10 @@ void CounterTable::mark_refused(const CounterKey& key) {
 
 void CounterTable::erase(const CounterKey& key) {
   if (const Index index = index_of(key); index != kNone) remove(index);
+}
+
+void CounterTable::clear() {
+  while (size_ > 0) remove(size_ - 1);
 }
 
 void CounterTable::sweep(std::size_t count, Instant now) {
@@ -105,9 +125,9 @@ void CounterTable::take_changes(const Visitor& visit) {
   }
 }
 
-void CounterTable::visit_saved(const Visitor& visit) const {
+void CounterTable::visit_durable(Durability at_least, const Visitor& visit) const {
   for (Index index = 0; index < size_; ++index) {
-    if (entry(index).durability >= Durability::kChanged) show(entry(index), visit);
+    if (entry(index).durability >= at_least) show(entry(index), visit);
   }
 }
 

@@ -24,6 +24,8 @@ using Rank = std::uint16_t;
 inline constexpr Rank kFullRank = 1000;
 inline constexpr Rank kRefusedRank = 1001;
 
+Rank rank_of(const Limit& limit, std::int64_t in_use);
+
 enum class Durability : std::uint8_t {
   kVolatile,
   kNew,      // to be saved, and not in the database
@@ -51,18 +53,22 @@ class CounterTable {
   [[nodiscard]] const Tally* find(const CounterKey& key) const;
   // `counter` must be empty, and stays so if the key is absent.
   void load(const CounterKey& key, Counter& counter) const;
+  // 0 if absent.
+  [[nodiscard]] Rank rank(const CounterKey& key) const;
   // Removes the counter if it has expired. `durability` is kVolatile, kNew or kSaved.
   void put(const CounterKey& key, const Counter& counter, Rank rank, Durability durability,
            Instant now);
   void mark_refused(const CounterKey& key);
   void erase(const CounterKey& key);
+  void clear();
 
   // Removes the expired ones among the next `count` entries.
   void sweep(std::size_t count, Instant now);
   // Visits what the database lacks, a removed counter as an empty one, and takes it as saved.
   void take_changes(const Visitor& visit);
-  // Visits the present figure of each that the database has.
-  void visit_saved(const Visitor& visit) const;
+  // Visits the present figure of each that is at least that durable: kNew for every quota, or
+  // kChanged for those that the database has.
+  void visit_durable(Durability at_least, const Visitor& visit) const;
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t bytes() const;

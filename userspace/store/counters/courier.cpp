@@ -3,9 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <random>
 #include <utility>
 #include <vector>
+
+#include "limits/ticket_numbers.hpp"
 
 namespace headgate {
 namespace {
@@ -37,24 +41,29 @@ void Courier::submit(const std::shared_ptr<Delivery>& delivery,
                      std::span<const Adjustment> adjustments, std::string marker_key,
                      Deadline deadline, Delivered done) {
   const std::uint16_t slot = shared_.keys.slot_of_key(marker_key);
+  // On a cluster the marker must last, to tell a second attempt from another's settlement.
+  std::string bitmap_key = delivery->ticket && !shared_.keys.clustered()
+                               ? shared_.keys.ticket_bitmap(*delivery->ticket)
+                               : "";
   batcher_.submit(
       slot,
       {.verb = RedisOperation::Verb::kAdjust,
+       .delivery = delivery.get(),
        .adjustments = adjustments,
        .marker_key = std::move(marker_key),
-       .sender = delivery->id,
-       .marker_expires_at = delivery->expires_at,
+       .ticket_bitmap_key = std::move(bitmap_key),
        .done = [delivery, done = std::move(done)](RedisOutcome outcome) { done(outcome); }},
       deadline);
 }
 
 void Courier::deliver(const std::shared_ptr<Delivery>& delivery, Deadline deadline,
                       Delivered done) {
-  if (delivery->ticket_id.empty()) {
+  if (!delivery->ticket) {
     deliver_by_slot(delivery, deadline, std::move(done));
     return;
   }
-  std::string ticket_key = shared_.keys.marker(MarkerKind::kTicket, delivery->ticket_id, {});
+  std::string ticket_key =
+      shared_.keys.marker(MarkerKind::kTicket, ticket_id_of(*delivery->ticket), {});
   if (!shared_.keys.clustered()) {
     submit(delivery, delivery->adjustments, std::move(ticket_key), deadline, std::move(done));
     return;
@@ -96,13 +105,11 @@ void Courier::deliver_by_slot(const std::shared_ptr<Delivery>& delivery, Deadlin
   }
 }
 
-void Courier::deliver_eventually(const std::shared_ptr<Delivery>& delivery, Delivered done) {
-  deliver(delivery, shared_.next_deadline(),
-          [this, delivery, done = std::move(done)](RedisOutcome outcome) {
-            if (!is_answered(outcome) && shared_.backlog.has_room())
-              shared_.backlog.add_delivery(*delivery);
-            if (done) done(outcome);
-          });
+void Courier::deliver_eventually(const std::shared_ptr<Delivery>& delivery) {
+  deliver(delivery, shared_.next_deadline(), [this, delivery](RedisOutcome outcome) {
+    if (!is_answered(outcome) && shared_.backlog.has_room())
+      shared_.backlog.add_delivery(*delivery);
+  });
 }
 
 void Courier::pay_debts(std::string_view subject, Deadline deadline) {
@@ -111,8 +118,15 @@ void Courier::pay_debts(std::string_view subject, Deadline deadline) {
 
 // What has been earned back since, or belongs to a window that is over, is no longer owed.
 Arrears Courier::still_owed(Arrears arrears, std::string_view subject) {
-  for (Debt& debt : arrears.debts)
-    debt.amount = std::min(debt.amount, shared_.local.in_use(*debt.limit, subject));
+  // A counter has several debts after a restart, and the latest is the likeliest to be in use.
+  std::ranges::sort(arrears.debts, std::greater(), &Debt::since);
+  std::map<std::uint64_t, std::int64_t> counted;
+  for (Debt& debt : arrears.debts) {
+    std::int64_t& so_far = counted[debt.limit->counter_id];
+    debt.amount = std::clamp<std::int64_t>(shared_.local.in_use(*debt.limit, subject) - so_far, 0,
+                                           debt.amount);
+    so_far += debt.amount;
+  }
   std::erase_if(arrears.debts, [](const Debt& debt) { return debt.amount == 0; });
   std::erase_if(arrears.unconfirmed, [now = shared_.local.now()](const Delivery& delivery) {
     return delivery.expires_at <= now;
@@ -124,42 +138,50 @@ bool Courier::pay(std::string_view subject, Deadline deadline, Delivered done) {
   // Taking the debts would hide them from a thread that has its connection back.
   if (shared_.health.suspended() || batcher_.client().away(shared_.keys.slot_of_subject(subject)))
     return false;
-  Arrears owed = shared_.backlog.begin_payment(subject);
-  if (owed.empty()) return false;
-  owed = still_owed(std::move(owed), subject);
+  Backlog::Sending<Arrears> begun = shared_.backlog.begin_payment(subject);
+  if (begun.content.empty()) return false;
+  Arrears owed = still_owed(std::move(begun.content), subject);
   if (owed.empty()) {
-    shared_.backlog.end_payment(subject, {});
+    shared_.backlog.end_payment(subject, begun.number, {});
     return false;
   }
 
   struct Payment {
     std::string subject;
+    std::uint64_t number = 0;
     Delivered done;
     std::size_t unanswered = 0;
     Arrears unpaid;
   };
-  const auto payment = std::make_shared<Payment>(Payment{std::string(subject), std::move(done)});
+  const auto payment =
+      std::make_shared<Payment>(Payment{std::string(subject), begun.number, std::move(done)});
   // Debts that certainly did not arrive are kept as debts, which go on merging and lapsing.
   const auto send = [&](const std::shared_ptr<Delivery>& delivery, std::vector<Debt> debts) {
     ++payment->unanswered;
     deliver(delivery, deadline,
             [this, payment, delivery, debts = std::move(debts)](RedisOutcome outcome) {
               if (outcome == RedisOutcome::kNotRun && !debts.empty()) {
-                payment->unpaid.debts = debts;
+                payment->unpaid.debts.insert(payment->unpaid.debts.end(), debts.begin(),
+                                             debts.end());
               } else if (!is_answered(outcome)) {
                 payment->unpaid.unconfirmed.push_back(*delivery);
               }
               if (--payment->unanswered > 0) return;
-              shared_.backlog.end_payment(payment->subject, std::move(payment->unpaid));
+              shared_.backlog.end_payment(payment->subject, payment->number,
+                                          std::move(payment->unpaid));
               if (payment->done) payment->done(outcome);
             });
   };
   for (Delivery& again : owed.unconfirmed) send(std::make_shared<Delivery>(std::move(again)), {});
-  if (owed.debts.empty()) return true;
-  const auto delivery = new_delivery();
-  for (const Debt& debt : owed.debts)
-    delivery->adjustments.push_back({debt.limit, payment->subject, 0, debt.amount});
-  send(delivery, std::move(owed.debts));
+  std::map<std::uint64_t, std::vector<Debt>> debts_by_id;
+  for (const Debt& debt : owed.debts) debts_by_id[debt.payment_id].push_back(debt);
+  for (auto& [id, debts] : debts_by_id) {
+    const auto delivery = new_delivery();
+    delivery->id = fmt::format("{:016x}", id);
+    for (const Debt& debt : debts)
+      delivery->adjustments.push_back({debt.limit, payment->subject, 0, debt.amount});
+    send(delivery, std::move(debts));
+  }
   return true;
 }
 
@@ -172,12 +194,19 @@ void Courier::drain_backlog() {
     for (const std::string& subject : shared_.backlog.next_debtors(kDrainedPerRound)) {
       if (pay(subject, deadline, drained)) ++draining_;
     }
-    for (Delivery& delivery : shared_.backlog.take_deliveries(kDrainedPerRound)) {
-      if (delivery.expires_at <= shared_.local.now()) continue;
+    for (auto& [number, delivery] : shared_.backlog.begin_deliveries(kDrainedPerRound)) {
+      if (delivery.expires_at <= shared_.local.now()) {
+        shared_.backlog.end_delivery(number, true);
+        continue;
+      }
       // A refund must find the charge that it undoes.
       for (const Adjustment& adjustment : delivery.adjustments)
         pay_debts(adjustment.subject, deadline);
-      deliver_eventually(std::make_shared<Delivery>(std::move(delivery)), drained);
+      deliver(std::make_shared<Delivery>(std::move(delivery)), deadline,
+              [this, sent = number](RedisOutcome outcome) {
+                shared_.backlog.end_delivery(sent, is_answered(outcome));
+                note_drained(outcome);
+              });
       ++draining_;
     }
   }

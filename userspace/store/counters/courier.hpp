@@ -23,7 +23,7 @@ class Courier {
   // One attempt.
   void deliver(const std::shared_ptr<Delivery>& delivery, Deadline deadline, Delivered done);
   // Leaves it in the backlog if the attempt fails.
-  void deliver_eventually(const std::shared_ptr<Delivery>& delivery, Delivered done);
+  void deliver_eventually(const std::shared_ptr<Delivery>& delivery);
 
   // Sends what the subject used without Redis, ahead of whatever is submitted next.
   void pay_debts(std::string_view subject, Deadline deadline);

@@ -1,8 +1,5 @@
 #include "store/counters/memory_counters.hpp"
 
-#include <sys/random.h>
-#include <xxhash.h>
-
 #include <algorithm>
 #include <bit>
 #include <span>
@@ -10,8 +7,8 @@
 
 #include <boost/container/small_vector.hpp>
 
-#include "base/file_descriptor.hpp"
 #include "limits/algorithms.hpp"
+#include "limits/ticket.hpp"
 #include "limits/ticket_numbers.hpp"
 
 namespace headgate {
@@ -20,32 +17,49 @@ namespace {
 constexpr std::size_t kMaxShards = 64;  // a set of them is one word
 constexpr std::size_t kMinShardBytes = std::size_t{256} * 1024;
 constexpr std::size_t kSweepsPerRound = 64;
-// Counters of a longer period are saved. Losing a shorter one costs less than writing it.
-constexpr Micros kLongestVolatilePeriod = std::chrono::minutes(1);
 
-CounterKey key_of_counter(CounterKey subject, const Limit& limit) {
-  subject.low += limit.counter_id * 0x9e37'79b9'7f4a'7c15;
-  return subject;
-}
-
-// Repeat keys and notes of refusals are entries of the same tables. These keep their keys apart,
-// in the same shard.
-CounterKey key_of_repeat(CounterKey text) { return {~text.low, text.high ^ (1ULL << 63)}; }
-CounterKey key_of_note(CounterKey counter) { return {~counter.low, counter.high ^ (1ULL << 62)}; }
-
-Rank rank_of(const Limit& limit, std::int64_t in_use) {
-  const std::int64_t capacity = capacity_of(limit);
-  if (in_use >= capacity) return kFullRank;
-  // Rank 0 is for entries whose loss frees nobody.
-  return static_cast<Rank>(1 + in_use * (kFullRank - 1) / capacity);
+Durability durability_of(const Limit& limit) {
+  return is_quota(limit) ? Durability::kNew : Durability::kVolatile;
 }
 
 Rank rank_of(const Charge& charge) {
   return rank_of(*charge.limit, capacity_of(*charge.limit) - charge.remaining);
 }
 
-void put_repeat_key(CounterTable& table, const CounterKey& key, Instant now) {
-  table.put(key, {.tally{.expires_at = now + kRepeatWindow}}, 0, Durability::kVolatile, now);
+// The entry of a repeat key has the repeats so far in `used`, and the ticket's issuer in `carried`.
+// Each lease is a receipt, with the ticket's serial for its amount.
+Counter repeat_entry_of(const Transaction& transaction) {
+  Counter entry{.tally{.expires_at = transaction.charged_at + kRepeatWindow,
+                       .at = transaction.charged_at,
+                       .carried = static_cast<std::int64_t>(transaction.ticket.issuer)}};
+  if (!transaction.wants_ticket) return entry;
+  entry.leases.reserve(transaction.charges.size());
+  for (const Charge& charge : transaction.charges)
+    entry.leases.push_back(
+        {Instant(Micros(charge.receipt)), static_cast<std::int64_t>(transaction.ticket.serial)});
+  return entry;
+}
+
+void copy_ticket_of_first(const Counter& entry, Transaction& repeat) {
+  if (entry.leases.empty() || entry.leases.size() != repeat.charges.size()) return;
+  repeat.charged_at = entry.tally.at;
+  repeat.ticket = {static_cast<std::uint64_t>(entry.tally.carried),
+                   static_cast<std::uint64_t>(entry.leases.front().amount)};
+  for (std::size_t index = 0; index < entry.leases.size(); ++index)
+    repeat.charges[index].receipt = entry.leases[index].ends_at.time_since_epoch().count();
+}
+
+bool allows_repeat(const Tally* entry, Instant now) {
+  return entry != nullptr && now < entry->expires_at && entry->used < kMaxRepeats;
+}
+
+// One that has had all its repeats is not renewed, or every fourth would earn three more.
+void note_repeat_key(CounterTable& table, const CounterKey& key, const Transaction& admitted) {
+  Counter entry;
+  table.load(key, entry);
+  if (entry.tally.expires_at <= admitted.at) entry = repeat_entry_of(admitted);
+  if (admitted.repeated) ++entry.tally.used;
+  table.put(key, entry, 0, Durability::kVolatile, admitted.at);
 }
 
 }  // namespace
@@ -61,7 +75,7 @@ class MemoryCounters::Workspace {
     for (const Item& item : items) {
       if (subject == nullptr || *subject != item.subject) subject_hash = owner.hash(item.subject);
       subject = &item.subject;
-      include(keys.emplace_back(key_of_counter(subject_hash, *item.limit)));
+      include(keys.emplace_back(key_of_counter(subject_hash, item.limit->counter_id)));
     }
     if (!repeat_text.empty()) include(repeat_key = key_of_repeat(owner.hash(repeat_text)));
     // Every thread locks in ascending order, so none waits for another in a circle.
@@ -104,35 +118,18 @@ class MemoryCounters::Workspace {
 };
 
 MemoryCounters::MemoryCounters(Budget budget, Clock clock)
-    : clock_(std::move(clock)), tickets_(budget.ticket_bytes) {
-  if (getentropy(secret_.data(), secret_.size()) != 0) throw_errno("get random bytes");
+    : clock_(std::move(clock)), started_at_(now()), tickets_(budget.ticket_bytes) {
   shards_.resize(std::bit_floor(
       std::clamp<std::size_t>(budget.counter_bytes / kMinShardBytes, 1, kMaxShards)));
   for (auto& shard : shards_)
     shard = std::make_unique<Shard>(budget.counter_bytes / shards_.size());
 }
 
-CounterKey MemoryCounters::hash(std::string_view text) const {
-  const XXH128_hash_t digest =
-      XXH3_128bits_withSecret(text.data(), text.size(), secret_.data(), secret_.size());
-  return {digest.low64, digest.high64};
-}
-
-Durability MemoryCounters::durability_of(const Limit& limit) const {
-  const bool durable = saving_ && limit.period.length > kLongestVolatilePeriod &&
-                       limit.algorithm != Algorithm::kConcurrency;
-  return durable ? Durability::kNew : Durability::kVolatile;
-}
-
-bool MemoryCounters::is_live(const CounterKey& key, Instant now) {
-  const Tally* tally = table_of(key).find(key);
-  return tally != nullptr && now < tally->expires_at;
-}
-
 void MemoryCounters::charge(Transaction& transaction) {
   Workspace work(*this, transaction.charges, transaction.repeat_key);
   const bool repeatable = !transaction.repeat_key.empty();
-  transaction.repeated = repeatable && is_live(work.repeat_key, work.now);
+  CounterTable& repeats = table_of(work.repeat_key);
+  transaction.repeated = repeatable && allows_repeat(repeats.find(work.repeat_key), work.now);
   const auto counters = work.load();
   apply_transaction(transaction, counters, work.now);
   if (transaction.dry_run) return;
@@ -145,17 +142,32 @@ void MemoryCounters::charge(Transaction& transaction) {
                         work.now);
     if (!charge.fits && charge.satisfiable) table_of(key).mark_refused(key);
   }
-  if (repeatable && transaction.admitted && !transaction.repeated)
-    put_repeat_key(table_of(work.repeat_key), work.repeat_key, work.now);
+  if (transaction.repeated) {
+    Counter entry;
+    repeats.load(work.repeat_key, entry);
+    copy_ticket_of_first(entry, transaction);
+  }
+  if (repeatable && transaction.admitted) note_repeat_key(repeats, work.repeat_key, transaction);
 }
 
 bool MemoryCounters::claim_ticket(const Settlement& settlement) {
-  const bool durable = std::ranges::any_of(settlement.adjustments, [this](const Adjustment& item) {
-    return durability_of(*item.limit) != Durability::kVolatile;
-  });
-  const TicketKey ticket{settlement.charged_at, hash(ticket_id_of(settlement.ticket)).low};
   const std::lock_guard lock(tickets_mutex_);
-  return tickets_.claim(ticket, settlement.ticket_expires_at, durable, now());
+  return !is_settled_by_hash(settlement.ticket) && tickets_.claim(settlement);
+}
+
+bool MemoryCounters::is_settled_by_hash(const TicketNumber& ticket) const {
+  return !tickets_.hashed().empty() &&
+         std::ranges::any_of(retired_secrets(), [&](const RetiredSecret& retired) {
+           return tickets_.hashed().contains(hash_text(retired.secret, ticket_id_of(ticket)).low);
+         });
+}
+
+// The counter no longer holds the charge if it has been reset since, or was lost in a restart.
+bool MemoryCounters::forbids_refund(const Limit& limit, const CounterKey& key, Instant charged_at,
+                                    Instant now) {
+  if (!is_quota(limit) && charged_at < started_at_ && started_at_ <= now) return true;
+  const Tally* reset = table_of(key).find(key_of_reset(key));
+  return reset != nullptr && now < reset->expires_at && charged_at <= reset->at;
 }
 
 void MemoryCounters::settle(Settlement& settlement) {
@@ -168,6 +180,9 @@ void MemoryCounters::settle(Settlement& settlement) {
   for (std::size_t index = 0; index < work.keys.size(); ++index) {
     const Adjustment& adjustment = settlement.adjustments[index];
     const CounterKey& key = work.keys[index];
+    if (gives_back(adjustment) &&
+        forbids_refund(*adjustment.limit, key, settlement.charged_at, work.now))
+      continue;
     Counter counter;
     table_of(key).load(key, counter);
     const std::int64_t in_use = apply_adjustment(adjustment, counter, work.now);
@@ -178,9 +193,24 @@ void MemoryCounters::settle(Settlement& settlement) {
 }
 
 void MemoryCounters::reset(Transaction& transaction) {
+  Instant carried_until;
+  for (const RetiredSecret& retired : retired_secrets())
+    carried_until = std::max(carried_until, retired.until);
   const Workspace work(*this, transaction.charges, {});
   transaction.at = work.now;
-  for (const CounterKey& key : work.keys) table_of(key).erase(key);
+  for (std::size_t index = 0; index < work.keys.size(); ++index) {
+    const Limit& limit = *transaction.charges[index].limit;
+    const CounterKey& key = work.keys[index];
+    CounterTable& table = table_of(key);
+    // The note outlives the tickets that could still give back, and the use of a former subject.
+    Instant until = work.now + std::min(limit.period.length, kTicketLifetime);
+    if (const Tally* tally = table.find(key))
+      until = std::max(until, std::min(tally->expires_at, work.now + kTicketLifetime));
+    if (is_quota(limit)) until = std::max(until, carried_until);
+    table.erase(key);
+    table.put(key_of_reset(key), {.tally{.expires_at = until, .at = work.now}},
+              is_quota(limit) ? kFullRank : Rank{1}, durability_of(limit), work.now);
+  }
 }
 
 // A note's `used` is 1 after a refusal and 0 after a refund or reset. Replies reach the threads in
@@ -188,16 +218,17 @@ void MemoryCounters::reset(Transaction& transaction) {
 void MemoryCounters::learn(const Limit& limit, std::string_view subject, Counter& counter,
                            News news, bool owing, Instant at) {
   const std::int64_t in_use = Reading(limit, counter, at).in_use();
-  const CounterKey key = key_of_counter(hash(subject), limit);
+  const CounterKey key = key_of_counter(hash(subject), limit.counter_id);
   const std::lock_guard lock(shards_[shard_index(key)]->mutex);
   CounterTable& table = table_of(key);
   // Other hosts free slots all the time, so a refusal for want of one is not worth remembering.
   if (news != News::kCharged && limit.algorithm != Algorithm::kConcurrency) {
     const bool refused = news == News::kRefused;
     const Tally* note = table.find(key_of_note(key));
-    if (refused && note != nullptr && note->used == 0 && note->at > at) return;
+    const bool cancelled = refused && note != nullptr && note->used == 0 && note->at >= at;
+    if (cancelled && note->at > at) return;
     const Tally next{.expires_at = at + kRefusalMemory, .at = at, .used = refused ? 1 : 0};
-    table.put(key_of_note(key), {.tally = next}, 0, Durability::kVolatile, at);
+    if (!cancelled) table.put(key_of_note(key), {.tally = next}, 0, Durability::kVolatile, at);
   }
   if (owing) {
     Counter known;
@@ -205,13 +236,18 @@ void MemoryCounters::learn(const Limit& limit, std::string_view subject, Counter
     if (Reading(limit, known, at).in_use() > in_use) return;
   }
   table.put(key, counter, news == News::kRefused ? kRefusedRank : rank_of(limit, in_use),
-            Durability::kVolatile, at);
+            durability_of(limit), at);
 }
 
-void MemoryCounters::learn_repeat_key(std::string_view repeat_key, Instant at) {
-  const CounterKey key = key_of_repeat(hash(repeat_key));
+void MemoryCounters::learn_repeat_key(const Transaction& transaction) {
+  const CounterKey key = key_of_repeat(hash(transaction.repeat_key));
   const std::lock_guard lock(shards_[shard_index(key)]->mutex);
-  put_repeat_key(table_of(key), key, at);
+  note_repeat_key(table_of(key), key, transaction);
+}
+
+bool MemoryCounters::is_settled(const TicketNumber& ticket) const {
+  const std::lock_guard lock(tickets_mutex_);
+  return tickets_.is_settled(ticket) || is_settled_by_hash(ticket);
 }
 
 void MemoryCounters::learn_ticket(const Settlement& settlement) { claim_ticket(settlement); }
@@ -234,23 +270,47 @@ bool MemoryCounters::recall_refusal(Transaction& transaction) {
   std::size_t index = 0;
   while (index < work.keys.size() && !still_refuses(index)) ++index;
   if (index == work.keys.size()) return false;
-  if (!transaction.repeat_key.empty() && is_live(work.repeat_key, work.now)) return false;
+  if (!transaction.repeat_key.empty() &&
+      allows_repeat(table_of(work.repeat_key).find(work.repeat_key), work.now))
+    return false;
   apply_transaction(transaction, work.load(), work.now);
   return true;
 }
 
 std::int64_t MemoryCounters::in_use(const Limit& limit, std::string_view subject) {
-  const CounterKey key = key_of_counter(hash(subject), limit);
+  const CounterKey key = key_of_counter(hash(subject), limit.counter_id);
   const std::lock_guard lock(shards_[shard_index(key)]->mutex);
   Counter counter;
   table_of(key).load(key, counter);
   return Reading(limit, counter, now()).in_use();
 }
 
+void MemoryCounters::visit_quotas(const CounterTable::Visitor& visit) const {
+  for (const auto& shard : shards_) {
+    const std::lock_guard lock(shard->mutex);
+    shard->table.visit_durable(Durability::kNew, visit);
+  }
+}
+
+void MemoryCounters::clear() {
+  for (const auto& shard : shards_) {
+    const std::lock_guard lock(shard->mutex);
+    shard->table.clear();
+  }
+  const std::lock_guard lock(retired_mutex_);
+  retired_.clear();
+  has_retired_ = false;
+}
+
 void MemoryCounters::sweep() {
   for (const auto& shard : shards_) {
     const std::lock_guard lock(shard->mutex);
     shard->table.sweep(shard->table.size() / kSweepsPerRound + 16, now());
+  }
+  if (has_retired_secrets()) {
+    const std::lock_guard lock(retired_mutex_);
+    std::erase_if(retired_, [at = now()](const RetiredSecret& old) { return old.until <= at; });
+    has_retired_ = !retired_.empty();
   }
   const std::lock_guard lock(tickets_mutex_);
   tickets_.sweep(now());

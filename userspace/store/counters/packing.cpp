@@ -8,6 +8,39 @@ std::int64_t unpack_figure(std::string_view& bytes) {
   throw MalformedBytes();
 }
 
+void pack_string(std::string& bytes, std::string_view text) {
+  pack(bytes, static_cast<std::uint32_t>(text.size()));
+  bytes += text;
+}
+
+std::string_view unpack_string(std::string_view& bytes) {
+  const auto size = unpack<std::uint32_t>(bytes);
+  if (bytes.size() < size) throw MalformedBytes();
+  const std::string_view text = bytes.substr(0, size);
+  bytes.remove_prefix(size);
+  return text;
+}
+
+void pack_limit(std::string& bytes, const Limit& limit) {
+  pack(bytes, limit.counter_id);
+  pack(bytes, limit.algorithm);
+  pack_figure(bytes, limit.count);
+  pack_figure(bytes, limit.burst);
+  pack_figure(bytes, limit.period.length.count());
+  pack(bytes, limit.period.calendar_month);
+}
+
+Limit unpack_limit(std::string_view& bytes) {
+  Limit limit{.counter_id = unpack<std::uint64_t>(bytes),
+              .algorithm = unpack<Algorithm>(bytes),
+              .count = unpack_figure(bytes),
+              .burst = unpack_figure(bytes),
+              .period{Micros(unpack_figure(bytes)), unpack<std::uint8_t>(bytes) != 0}};
+  if (limit.algorithm > Algorithm::kConcurrency || limit.period.length == Micros())
+    throw MalformedBytes();
+  return limit;
+}
+
 void pack_counter(std::string& bytes, const Counter& counter) {
   pack_instant(bytes, counter.tally.expires_at);
   pack_instant(bytes, counter.tally.at);

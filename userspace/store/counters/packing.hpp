@@ -45,6 +45,13 @@ inline Instant unpack_instant(std::string_view& bytes) {
   return Instant(Micros(unpack_figure(bytes)));
 }
 
+void pack_string(std::string& bytes, std::string_view text);
+std::string_view unpack_string(std::string_view& bytes);
+
+// Only what the arithmetic needs.
+void pack_limit(std::string& bytes, const Limit& limit);
+Limit unpack_limit(std::string_view& bytes);
+
 void pack_counter(std::string& bytes, const Counter& counter);
 Counter unpack_counter(std::string_view& bytes);
 

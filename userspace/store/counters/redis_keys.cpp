@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <charconv>
 #include <iterator>
 
 #include "store/redis/client.hpp"
@@ -36,9 +37,29 @@ std::string RedisKeys::subject(std::string_view subject) const {
   return key;
 }
 
+std::optional<std::string> RedisKeys::subject_of_key(std::string_view key) const {
+  const std::string start = subject_prefix();
+  if (!key.starts_with(start) || !key.ends_with('}')) return std::nullopt;
+  std::string subject;
+  for (std::size_t at = start.size(); at + 1 < key.size(); ++at) {
+    auto byte = static_cast<unsigned char>(key[at]);
+    if (key[at] == '%' && at + 3 < key.size()) {
+      std::from_chars(&key[at + 1], &key[at + 3], byte, 16);
+      at += 2;
+    }
+    subject += static_cast<char>(byte);
+  }
+  return subject;
+}
+
+std::string RedisKeys::ticket_bitmap(const TicketNumber& ticket) const {
+  return fmt::format("{}b:{:x}-{:x}", prefix_, ticket.issuer, ticket.serial / kTicketsPerBitmap);
+}
+
 std::string RedisKeys::marker(MarkerKind kind, std::string_view id,
                               std::string_view beside_subject) const {
-  std::string key = clustered_ && !beside_subject.empty() ? subject(beside_subject) + ':' : prefix_;
+  std::string key =
+      clustered() && !beside_subject.empty() ? subject(beside_subject) + ':' : prefix_;
   key += static_cast<char>(kind);
   key += ':';
   append_escaped(key, id);
@@ -46,11 +67,11 @@ std::string RedisKeys::marker(MarkerKind kind, std::string_view id,
 }
 
 std::uint16_t RedisKeys::slot_of_subject(std::string_view subject) const {
-  return clustered_ ? redis::slot_of(this->subject(subject)) : 0;
+  return clustered() ? redis::slot_of(this->subject(subject)) : 0;
 }
 
 std::uint16_t RedisKeys::slot_of_key(std::string_view key) const {
-  return clustered_ ? redis::slot_of(key) : 0;
+  return clustered() ? redis::slot_of(key) : 0;
 }
 
 }  // namespace headgate

@@ -12,8 +12,6 @@ namespace {
 constexpr auto kProbeInterval = std::chrono::seconds(1);
 // Also how long no call must have failed before Redis counts as back.
 constexpr auto kProbeIntervalWhileDown = std::chrono::milliseconds(200);
-// Smaller differences are the time that replies take.
-constexpr Micros kClockTolerance = std::chrono::milliseconds(2);
 
 }  // namespace
 
@@ -39,6 +37,13 @@ void RedisHealth::note_probe_passed() {
   spdlog::info("deciding with Redis again");
 }
 
+void RedisHealth::note_eviction_policy(const std::string& policy) {
+  const std::lock_guard lock(mutex_);
+  if (std::exchange(eviction_policy_, policy) == policy || policy.empty()) return;
+  spdlog::warn("Redis may evict counters: its maxmemory-policy is {}; set it to noeviction",
+               printable(policy));
+}
+
 void RedisHealth::suspend(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   suspension_reason_ = reason;
@@ -49,25 +54,26 @@ void RedisHealth::resume() { suspended_ = false; }
 
 void RedisHealth::report(CountersHealth& health) const {
   const std::lock_guard lock(mutex_);
+  health.eviction_policy = eviction_policy_;
   health.up = !failure_ && !suspended_;
   health.failure = failure_.value_or(suspended_ ? suspension_reason_ : "");
 }
 
-RedisShared::RedisShared(const StorePolicy& store_policy, Clock clock, TimeSource source)
+RedisShared::RedisShared(const StorePolicy& store_policy, Clock host_clock, TimeSource source)
     : policy(store_policy),
-      time_source(source),
+      clock(std::move(host_clock), source),
       keys(store_policy),
-      local({.counter_bytes = policy.max_memory_bytes / 4 * 3,
+      local({.counter_bytes = policy.max_memory_bytes / 2,
              .ticket_bytes = policy.max_memory_bytes / 16},
-            [this] { return host_clock_() + redis_ahead_.load(std::memory_order_relaxed); }),
-      backlog(policy.max_memory_bytes / 16 * 3),
-      host_clock_(std::move(clock)) {}
+            [this] { return clock.now(); }),
+      known(policy.max_memory_bytes / 4, limits),
+      backlog(policy.max_memory_bytes / 16 * 3, limits) {}
 
-void RedisShared::note_redis_time(Instant redis_now) {
-  if (time_source == TimeSource::kClockForTests) return;
-  const Micros ahead = redis_now - host_clock_();
-  if (std::chrono::abs(ahead - redis_ahead_.load(std::memory_order_relaxed)) > kClockTolerance)
-    redis_ahead_.store(ahead, std::memory_order_relaxed);
+void RedisShared::report(CountersHealth& figures) const {
+  known.report(figures);
+  backlog.report(figures);
+  health.report(figures);
+  figures.written_back = written_back;
 }
 
 }  // namespace headgate

@@ -1,6 +1,8 @@
 #include "store/counters/redis_store.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "limits/ticket_numbers.hpp"
 #include "store/counters/batcher.hpp"
 #include "store/counters/courier.hpp"
+#include "store/counters/eviction_policy.hpp"
+#include "store/counters/redis_carry_over.hpp"
+#include "store/counters/write_back.hpp"
 
 namespace headgate {
 namespace {
@@ -35,6 +40,7 @@ void add_to_part(SlotPart& part, const Transaction& whole, std::size_t position)
   part.transaction.dry_run = whole.dry_run;
   part.transaction.reported = whole.reported;
   part.transaction.max_delay = whole.max_delay;
+  part.transaction.wants_ticket = whole.wants_ticket;
   part.transaction.ticket = whole.ticket;
   part.transaction.repeat_key = whole.repeat_key;
   part.transaction.charges.push_back(whole.charges[position]);
@@ -44,16 +50,37 @@ void add_to_part(SlotPart& part, const Transaction& whole, std::size_t position)
 void copy_figures(const SlotPart& part, Transaction& whole) {
   for (std::size_t index = 0; index < part.positions.size(); ++index)
     whole.charges[part.positions[index]] = part.transaction.charges[index];
-  whole.at = whole.charged_at = part.transaction.at;
+  whole.at = std::max(whole.at, part.transaction.at);
   whole.admitted = whole.admitted && part.transaction.admitted;
   whole.repeated = whole.repeated && part.transaction.repeated;
+}
+
+// Each part remembers the ticket that it was charged for. They differ only if an earlier attempt
+// reached some parts and not others, and no two tickets may hold one receipt.
+void join_tickets(std::span<const SlotPart* const> parts, Transaction& whole) {
+  if (whole.repeated) whole.ticket = parts.front()->transaction.ticket;
+  whole.charged_at = {};
+  for (const SlotPart* part : parts) {
+    if (part->transaction.ticket == whole.ticket) {
+      whole.charged_at = std::max(whole.charged_at, part->transaction.charged_at);
+    } else {
+      for (const std::size_t position : part->positions) whole.charges[position].receipt = 0;
+    }
+  }
 }
 
 class RedisStore final : public CounterStore {
  public:
   RedisStore(EventLoop& loop, RedisShared& shared)
       : loop_(loop), shared_(shared), batcher_(loop, shared), courier_(batcher_, shared) {
+    if (!shared.has_write_back.exchange(true)) {
+      write_back_.emplace(batcher_, shared);
+      eviction_policy_.emplace(batcher_.client(), shared.health);
+    }
     tick_after({});
+  }
+  ~RedisStore() override {
+    if (write_back_) shared_.has_write_back = false;
   }
 
   void charge(Transaction& transaction, Done done) override;
@@ -65,6 +92,14 @@ class RedisStore final : public CounterStore {
   std::shared_ptr<SplitTransaction> split(Transaction& transaction, Done done) const;
   [[nodiscard]] std::string repeat_marker(const Transaction& transaction) const;
 
+  // Whether Redis refused a call that spanned slots, which from now on none does.
+  [[nodiscard]] bool must_split(RedisOutcome outcome, bool was_clustered) const {
+    return outcome == RedisOutcome::kNotRun && !was_clustered && shared_.keys.clustered();
+  }
+
+  void send_charges(Transaction& transaction, Deadline deadline, Done done);
+  void send_settlement(Settlement& settlement, const std::shared_ptr<Delivery>& delivery,
+                       Deadline deadline, Done done);
   void charge_by_slot(Transaction& transaction, Deadline deadline, Done done);
   void join(SplitTransaction& split);
   void undo(SlotPart& part, Transaction& whole);
@@ -82,6 +117,8 @@ class RedisStore final : public CounterStore {
   Batcher batcher_;
   Courier courier_;
   TicketNumbers numbers_;
+  std::optional<WriteBack> write_back_;
+  std::optional<EvictionPolicyCheck> eviction_policy_;
   // The timer holds it weakly, since the loop may outlive this object.
   std::shared_ptr<RedisStore*> self_ = std::make_shared<RedisStore*>(this);
 };
@@ -99,19 +136,43 @@ void RedisStore::charge(Transaction& transaction, Done done) {
     return;
   }
   const Deadline deadline = shared_.next_deadline();
+  bool lacks_former_use = false;
+  for (const Charge& charge : transaction.charges) {
+    const bool lacks = must_read_former_use(shared_, charge);
+    lacks_former_use = lacks_former_use || lacks;
+    carry_over_from_table(shared_, *charge.limit, charge.subject,
+                          lacks ? std::string_view(charge.former_subject) : std::string_view());
+  }
+  if (!lacks_former_use) {
+    send_charges(transaction, deadline, std::move(done));
+    return;
+  }
+  read_former_use(shared_, batcher_.client(), transaction, deadline,
+                  [this, &transaction, deadline, done = std::move(done)] {
+                    send_charges(transaction, deadline, done);
+                  });
+}
+
+void RedisStore::send_charges(Transaction& transaction, Deadline deadline, Done done) {
+  const bool was_clustered = shared_.keys.clustered();
   for (const Charge& charge : transaction.charges) courier_.pay_debts(charge.subject, deadline);
   if (spans_slots(transaction)) {
     charge_by_slot(transaction, deadline, std::move(done));
     return;
   }
-  auto answered = [this, &transaction, done = std::move(done)](RedisOutcome outcome) {
+  auto answered = [this, &transaction, deadline, was_clustered,
+                   done = std::move(done)](RedisOutcome outcome) {
+    if (must_split(outcome, was_clustered)) {
+      send_charges(transaction, deadline, done);
+      return;
+    }
     if (outcome == RedisOutcome::kDone) {
       remember_repeat_key(transaction);
     } else {
       decide_locally(transaction);
     }
     // One that may have run is not owed: it is never charged twice.
-    if (outcome == RedisOutcome::kNotRun) {
+    if (outcome == RedisOutcome::kNotRun && !transaction.repeated) {
       for (const Charge& charge : transaction.charges) owe(charge, transaction.at);
     }
     done();
@@ -149,9 +210,8 @@ std::string RedisStore::repeat_marker(const Transaction& transaction) const {
 }
 
 void RedisStore::remember_repeat_key(const Transaction& transaction) {
-  if (!transaction.repeat_key.empty() && transaction.admitted && !transaction.repeated &&
-      !transaction.dry_run)
-    shared_.local.learn_repeat_key(transaction.repeat_key, transaction.at);
+  if (!transaction.repeat_key.empty() && transaction.admitted && !transaction.dry_run)
+    shared_.local.learn_repeat_key(transaction);
 }
 
 // A script reaches one slot. So each part is charged on its own, and given back if another refuses.
@@ -175,10 +235,13 @@ void RedisStore::charge_by_slot(Transaction& transaction, Deadline deadline, Don
 void RedisStore::join(SplitTransaction& split) {
   Transaction& whole = *split.whole;
   whole.admitted = whole.repeated = true;
+  whole.at = {};
   SlotPart unanswered;
+  std::vector<const SlotPart*> decided;
   for (const SlotPart& part : split.parts) {
     if (part.outcome == RedisOutcome::kDone) {
       copy_figures(part, whole);
+      decided.push_back(&part);
     } else {
       for (const std::size_t position : part.positions) add_to_part(unanswered, whole, position);
     }
@@ -188,35 +251,39 @@ void RedisStore::join(SplitTransaction& split) {
     unanswered.transaction.dry_run = whole.dry_run || refused_by_redis;
     decide_locally(unanswered.transaction);
     copy_figures(unanswered, whole);
+    decided.push_back(&unanswered);
     whole.degraded = true;
     whole.unavailable = unanswered.transaction.unavailable && !refused_by_redis;
     if (!whole.admitted) undo(unanswered, whole);
   }
+  join_tickets(decided, whole);
   for (SlotPart& part : split.parts) {
     if (part.outcome == RedisOutcome::kDone && !whole.admitted) undo(part, whole);
-    if (part.outcome != RedisOutcome::kNotRun) continue;
+    if (part.outcome != RedisOutcome::kNotRun || unanswered.transaction.repeated) continue;
     for (const std::size_t position : part.positions) owe(whole.charges[position], whole.at);
   }
-  remember_repeat_key(whole);
+  // decide_locally() has remembered its own.
+  if (unanswered.positions.empty()) remember_repeat_key(whole);
 }
 
 void RedisStore::undo(SlotPart& part, Transaction& whole) {
   if (!part.transaction.admitted || part.transaction.repeated) return;
   const auto delivery = courier_.new_delivery();
+  delivery->charged_at = part.transaction.at;
   for (const std::size_t position : part.positions) {
     Charge& charge = whole.charges[position];
     if (!charge.fits) continue;
     const std::int64_t taken = amount_to_take(charge);
     if (charge.receipt != 0)
       delivery->adjustments.push_back(
-          {shared_.backlog.keep(*charge.limit), charge.subject, charge.receipt, -taken});
+          {shared_.limits.keep(*charge.limit), charge.subject, charge.receipt, -taken});
     charge.remaining = std::min(charge.remaining + taken, capacity_of(*charge.limit));
     if (charge.remaining == capacity_of(*charge.limit)) charge.reset_after = {};
     charge.delay = {};
     charge.receipt = 0;
   }
   if (part.transaction.dry_run) return;
-  if (!delivery->adjustments.empty()) courier_.deliver_eventually(delivery, nullptr);
+  if (!delivery->adjustments.empty()) courier_.deliver_eventually(delivery);
   if (part.transaction.repeat_key.empty()) return;
   // Otherwise a retry would pass this part for free.
   const auto nothing = std::make_shared<Transaction>();
@@ -252,25 +319,44 @@ void RedisStore::owe(const Charge& charge, Instant at) {
 }
 
 void RedisStore::settle(Settlement& settlement, Done done) {
-  const Deadline deadline = shared_.next_deadline();
-  for (const Adjustment& item : settlement.adjustments) courier_.pay_debts(item.subject, deadline);
+  // Redis may have lost its own record of that.
+  if (shared_.local.is_settled(settlement.ticket)) {
+    settlement.degraded = false;
+    settlement.outcome = Settlement::Outcome::kAlreadySettled;
+    done();
+    return;
+  }
+  for (const Adjustment& item : settlement.adjustments)
+    carry_over_from_table(shared_, *item.limit, item.subject, {});
   const auto delivery = courier_.new_delivery();
-  delivery->ticket_id = ticket_id_of(settlement.ticket);
+  delivery->ticket = settlement.ticket;
+  delivery->charged_at = settlement.charged_at;
   delivery->expires_at = settlement.ticket_expires_at + kTicketGrace;
   delivery->adjustments = settlement.adjustments;
-  courier_.deliver(delivery, deadline,
-                   [this, &settlement, delivery, done = std::move(done)](RedisOutcome outcome) {
-                     settlement.degraded = outcome >= RedisOutcome::kNotRun;
-                     if (settlement.degraded) {
-                       settle_locally(settlement, *delivery);
-                     } else {
-                       shared_.local.learn_ticket(settlement);
-                       settlement.outcome = outcome == RedisOutcome::kDone
-                                                ? Settlement::Outcome::kApplied
-                                                : Settlement::Outcome::kAlreadySettled;
-                     }
-                     done();
-                   });
+  send_settlement(settlement, delivery, shared_.next_deadline(), std::move(done));
+}
+
+void RedisStore::send_settlement(Settlement& settlement, const std::shared_ptr<Delivery>& delivery,
+                                 Deadline deadline, Done done) {
+  const bool was_clustered = shared_.keys.clustered();
+  for (const Adjustment& item : settlement.adjustments) courier_.pay_debts(item.subject, deadline);
+  auto answered = [this, &settlement, delivery, deadline, was_clustered,
+                   done = std::move(done)](RedisOutcome outcome) {
+    if (must_split(outcome, was_clustered)) {
+      send_settlement(settlement, delivery, deadline, done);
+      return;
+    }
+    settlement.degraded = outcome >= RedisOutcome::kNotRun;
+    if (settlement.degraded) {
+      settle_locally(settlement, *delivery);
+    } else {
+      shared_.local.learn_ticket(settlement);
+      settlement.outcome = outcome == RedisOutcome::kDone ? Settlement::Outcome::kApplied
+                                                          : Settlement::Outcome::kAlreadySettled;
+    }
+    done();
+  };
+  courier_.deliver(delivery, deadline, std::move(answered));
 }
 
 void RedisStore::settle_locally(Settlement& settlement, Delivery delivery) {
@@ -302,10 +388,17 @@ void RedisStore::reset(Transaction& transaction, Done done) {
     done();
     return;
   }
+  for (const Charge& charge : transaction.charges)
+    carry_over_from_table(shared_, *charge.limit, charge.subject, {});
   const Deadline deadline = shared_.next_deadline();
+  const bool was_clustered = shared_.keys.clustered();
   const auto pending = split(transaction, std::move(done));
   for (SlotPart& part : pending->parts) {
-    auto answered = [this, pending, &part](RedisOutcome outcome) {
+    auto answered = [this, pending, &part, was_clustered](RedisOutcome outcome) {
+      if (pending->parts.size() == 1 && must_split(outcome, was_clustered)) {
+        reset(*pending->whole, pending->done);
+        return;
+      }
       if (outcome == RedisOutcome::kDone) {
         pending->whole->at = part.transaction.at;
         shared_.local.reset(part.transaction);
@@ -347,6 +440,8 @@ void RedisStore::tick() {
     });
   }
   courier_.drain_backlog();
+  if (write_back_) write_back_->tick();
+  if (eviction_policy_) eviction_policy_->tick();
 }
 
 }  // namespace

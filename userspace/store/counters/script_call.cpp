@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <stdexcept>
 #include <utility>
 
 #include "limits/algorithms.hpp"
@@ -19,8 +18,7 @@ constexpr std::size_t kMaxKeysPerCall = 256;
 constexpr std::size_t kTimesOffset = 1;
 constexpr std::size_t kHeadBytes = 7;
 constexpr std::int64_t kReported = -1;
-constexpr std::int64_t kAlreadyApplied = 0;
-constexpr std::int64_t kMarkedByAnother = -1;
+constexpr Instant kAfterEveryReset{Micros(std::int64_t{1} << 53)};
 
 std::uint8_t script_kind_of(const Limit& limit) {
   switch (limit.algorithm) {
@@ -64,7 +62,10 @@ void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
   const bool charging = added.verb == RedisOperation::Verb::kCharge;
   const std::uint16_t times = charging && added.transaction->dry_run ? 0 : 1;
   bool mergeable = charging && times == 1 && added.marker_key.empty();
-  if (added.verb == RedisOperation::Verb::kAdjust) {
+  if (added.verb == RedisOperation::Verb::kVerify) {
+    add_head(added, times, 0);
+    waiter.subjects.push_back(position_of_subject(added.subject, names));
+  } else if (added.verb == RedisOperation::Verb::kAdjust) {
     add_head(added, times, added.adjustments.size());
     for (const Adjustment& item : added.adjustments) {
       const bool frees_slot = item.limit->algorithm == Algorithm::kConcurrency;
@@ -93,13 +94,23 @@ void ScriptCall::add_head(const RedisOperation& operation, std::uint16_t times,
   pack<Position>(program_, marked ? position_of_marker(operation.marker_key) + 1 : 0);
   pack(program_, static_cast<std::uint16_t>(item_count));
   if (!marked) return;
-  if (operation.verb == RedisOperation::Verb::kCharge) {
+  const Delivery* delivery = operation.delivery;
+  if (delivery == nullptr) {
+    // The sender of a charge is its ticket.
+    const bool ticketed = operation.transaction->wants_ticket;
     pack_figure(program_, kRepeatWindow.count());
-  } else {
-    pack_instant(program_, operation.marker_expires_at);
+    pack(program_, static_cast<std::uint16_t>(ticketed ? sizeof(TicketNumber) : 0));
+    if (ticketed) pack(program_, operation.transaction->ticket);
+    return;
   }
-  pack(program_, static_cast<std::uint16_t>(operation.sender.size()));
-  program_ += operation.sender;
+  pack_instant(program_, delivery->expires_at);
+  pack(program_, static_cast<std::uint16_t>(delivery->id.size()));
+  program_ += delivery->id;
+  pack_instant(program_, delivery->charged_at);
+  const std::string& bitmap = operation.ticket_bitmap_key;
+  const std::uint64_t serial = delivery->ticket.value_or(TicketNumber()).serial;
+  pack(program_, static_cast<Position>(bitmap.empty() ? 0 : position_of_marker(bitmap) + 1));
+  pack(program_, static_cast<std::uint16_t>(serial % RedisKeys::kTicketsPerBitmap));
 }
 
 void ScriptCall::add_item(Waiter& waiter, const Limit& limit, std::string_view subject,
@@ -114,6 +125,16 @@ void ScriptCall::add_item(Waiter& waiter, const Limit& limit, std::string_view s
   pack<Position>(program_, position_of_limit(limit) + 1);
   pack_figure(program_, amount);
   pack_figure(program_, receipt);
+}
+
+void ScriptCall::add_figure(const Subject& subject, std::uint64_t counter_id, const Limit* limit,
+                            const Counter& counter, CarriedUse::Origin origin, Instant as_of) {
+  pack<Position>(figures_, subject.key + 1);
+  pack(figures_, static_cast<Position>(limit != nullptr ? position_of_limit(*limit) + 1 : 0));
+  pack(figures_, origin);
+  pack_instant(figures_, as_of);
+  pack(figures_, counter_id);
+  pack_counter(figures_, counter);
 }
 
 bool ScriptCall::merge_last_step(Waiter& waiter, std::size_t offset) {
@@ -159,126 +180,37 @@ ScriptCall::Position ScriptCall::position_of_limit(const Limit& limit) {
   return static_cast<Position>(position);
 }
 
-std::vector<std::string> ScriptCall::take_arguments() {
-  std::vector<std::string> arguments(2);
+std::vector<std::string> ScriptCall::take_arguments(const RedisShared& shared) {
+  for (Subject& subject : subjects_) {
+    subject.known = shared.known.find(subject.name);
+    for (const KnownQuota& quota : subject.known) {
+      const std::uint64_t id = quota.limit->counter_id;
+      add_figure(subject, id, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
+                 quota.counter.tally.at);
+      for (const CarriedUse& use : quota.carried)
+        add_figure(subject, id, quota.limit, use.counter, use.origin, use.as_of);
+    }
+  }
+  for (const Waiter& waiter : waiters_) {
+    for (const StoredCounter& restored : waiter.operation.restored) {
+      add_figure(subjects_[waiter.subjects.front()], restored.id, nullptr, restored.counter,
+                 CarriedUse::Origin::kBackup, kAfterEveryReset);
+    }
+  }
+  std::vector<std::string> arguments(4);
   for (const Limit* limit : limits_) {
     pack(arguments[0], limit->counter_id);
     pack(arguments[0], script_kind_of(*limit));
     pack(arguments[0], limit->shadow);
+    pack(arguments[0], is_quota(*limit));
     pack_figure(arguments[0], limit->count);
     pack_figure(arguments[0], capacity_of(*limit));
     pack_figure(arguments[0], limit->period.length.count());
   }
   arguments[1] = std::move(program_);
+  arguments[2] = std::move(figures_);
+  arguments[3] = shared.clock.script_argument();
   return arguments;
-}
-
-Instant ScriptCall::replay(const redis::Reply& reply, MemoryCounters& local,
-                           const Backlog& backlog) {
-  if (reply.elements.size() != 3 || reply.elements[1].elements.size() != steps_.size() ||
-      reply.elements[2].elements.size() != subjects_.size() + marker_positions_.size())
-    throw std::runtime_error("the reply to the counters' script has an unknown shape");
-  const Instant now{Micros(reply.elements[0].integer)};
-  const std::vector<redis::Reply>& outcomes = reply.elements[1].elements;
-
-  for (Subject& subject : subjects_) {
-    std::string_view packed = reply.elements[2].elements[subject.key].text;
-    try {
-      while (!packed.empty())
-        subject.counters.push_back({unpack<std::uint64_t>(packed), unpack_counter(packed)});
-    } catch (const MalformedBytes&) {
-      subject.counters.clear();  // as the script does
-    }
-  }
-
-  // A merged charge ran at its step, ahead of those that came between.
-  std::vector<Waiter*> in_order;
-  in_order.reserve(waiters_.size());
-  for (Waiter& waiter : waiters_) in_order.push_back(&waiter);
-  if (steps_.size() < waiters_.size()) std::ranges::stable_sort(in_order, {}, &Waiter::step);
-  for (Waiter* waiter : in_order) {
-    const std::int64_t outcome = outcomes[waiter->step].integer;
-    switch (waiter->operation.verb) {
-      case RedisOperation::Verb::kCharge:
-        replay_charge(*waiter, outcome, now);
-        break;
-      case RedisOperation::Verb::kAdjust:
-        replay_adjustments(*waiter, outcome, now);
-        break;
-      case RedisOperation::Verb::kReset:
-        replay_reset(*waiter, now);
-        break;
-    }
-  }
-  for (std::size_t step = 0; step < steps_.size(); ++step) {
-    if (steps_[step].admitted != outcomes[step].integer)
-      throw std::runtime_error("Redis and this host disagree about a counter");
-  }
-
-  for (Subject& subject : subjects_) {
-    const bool owing = backlog.owes(subject.name);
-    for (LoadedCounter& loaded : subject.counters) {
-      if (loaded.limit != nullptr)
-        local.learn(*loaded.limit, subject.name, loaded.counter, loaded.news, owing, now);
-    }
-  }
-  return now;
-}
-
-ScriptCall::LoadedCounter& ScriptCall::counter_of(Position subject, const Limit& limit) {
-  auto& counters = subjects_[subject].counters;
-  const auto found = std::ranges::find(counters, limit.counter_id, &LoadedCounter::id);
-  return found != counters.end() ? *found : counters.emplace_back(LoadedCounter{limit.counter_id});
-}
-
-void ScriptCall::replay_charge(Waiter& waiter, std::int64_t outcome, Instant now) {
-  Transaction& transaction = *waiter.operation.transaction;
-  std::vector<Charge>& charges = transaction.charges;
-  // Adding a counter moves the others, so all are added before any is pointed to.
-  for (std::size_t index = 0; index < charges.size(); ++index)
-    counter_of(waiter.subjects[index], *charges[index].limit);
-  boost::container::small_vector<Counter*, 6> counters;
-  for (std::size_t index = 0; index < charges.size(); ++index)
-    counters.push_back(&counter_of(waiter.subjects[index], *charges[index].limit).counter);
-
-  transaction.repeated = outcome == kMarkedByAnother;
-  if (transaction.repeated) steps_[waiter.step].admitted = outcome;
-  // The script does not read the counters of a repeat, so here they must not change either.
-  const bool dry_run = std::exchange(transaction.dry_run, transaction.dry_run || outcome < 0);
-  apply_transaction(transaction, {counters.data(), counters.size()}, now);
-  if (std::exchange(transaction.dry_run, dry_run)) return;
-
-  if (transaction.admitted) ++steps_[waiter.step].admitted;
-  for (std::size_t index = 0; index < charges.size(); ++index) {
-    const Charge& charge = charges[index];
-    LoadedCounter& loaded = counter_of(waiter.subjects[index], *charge.limit);
-    loaded.limit = charge.limit;
-    if (!charge.fits && !charge.limit->shadow) loaded.news = MemoryCounters::News::kRefused;
-  }
-}
-
-void ScriptCall::replay_adjustments(Waiter& waiter, std::int64_t outcome, Instant now) {
-  steps_[waiter.step].admitted = outcome;
-  if (outcome == kMarkedByAnother) waiter.outcome = RedisOutcome::kMarkedByAnother;
-  if (outcome == kMarkedByAnother || outcome == kAlreadyApplied) return;
-  const Position* subject = waiter.subjects.data();
-  for (const Adjustment& adjustment : waiter.operation.adjustments) {
-    LoadedCounter& loaded = counter_of(*subject++, *adjustment.limit);
-    apply_adjustment(adjustment, loaded.counter, now);
-    loaded.limit = adjustment.limit;
-    if (adjustment.change < 0) loaded.news = MemoryCounters::News::kRelieved;
-  }
-}
-
-void ScriptCall::replay_reset(Waiter& waiter, Instant now) {
-  steps_[waiter.step].admitted = 1;
-  waiter.operation.transaction->at = now;
-  const Position* subject = waiter.subjects.data();
-  for (const Charge& charge : waiter.operation.transaction->charges) {
-    counter_of(*subject++, *charge.limit) = {.id = charge.limit->counter_id,
-                                             .limit = charge.limit,
-                                             .news = MemoryCounters::News::kRelieved};
-  }
 }
 
 void ScriptCall::finish() {

@@ -12,9 +12,8 @@
 #include <boost/container/small_vector.hpp>
 
 #include "limits/counter_store.hpp"
-#include "store/counters/backlog.hpp"
-#include "store/counters/memory_counters.hpp"
-#include "store/counters/redis_keys.hpp"
+#include "store/counters/redis_shared.hpp"
+#include "store/counters/stored_subject.hpp"
 #include "store/redis/client.hpp"
 
 namespace headgate {
@@ -28,21 +27,24 @@ enum class RedisOutcome : std::uint8_t {
 
 // One atomic step of the script. What it points to must live until `done` is called.
 struct RedisOperation {
-  enum class Verb : std::uint8_t { kCharge = 1, kAdjust = 2, kReset = 3 };
+  // Every operation writes back what Redis lacks of its subjects' quotas; kVerify does no more.
+  enum class Verb : std::uint8_t { kCharge = 1, kAdjust = 2, kReset = 3, kVerify = 4 };
   Verb verb = Verb::kCharge;
   Transaction* transaction = nullptr;       // to charge or reset
-  std::span<const Adjustment> adjustments;  // to adjust
+  const Delivery* delivery = nullptr;       // to adjust
+  std::span<const Adjustment> adjustments;  // those of the delivery that lie in this slot
+  std::string_view subject;                 // to verify
+  std::span<const StoredCounter> restored;  // from a backup, for that subject
   // A charge with a marker is taken once in the repeat window. An adjustment, which always has one,
-  // is applied once before `marker_expires_at`. A reset removes its marker.
+  // is applied once before its delivery expires. A reset removes its marker.
   std::string marker_key;
-  std::string_view sender;
-  Instant marker_expires_at;
+  std::string ticket_bitmap_key;  // when not empty, it remembers the delivery's ticket
   std::function<void(RedisOutcome)> done;
 };
 
-// A batch of operations as one call of operations.lua. The script only changes counters; this class
-// then repeats its steps on the earlier values to get each caller's figures, which spares Redis,
-// the one part of a fleet that does not scale.
+// A batch of operations as one call of operations.lua, whose reply script_replay.cpp reads. The
+// script only changes counters; this class then repeats its steps on the earlier values to get each
+// caller's figures, which spares Redis, the one part of a fleet that does not scale.
 class ScriptCall {
  public:
   static const redis::Script& script();
@@ -52,10 +54,10 @@ class ScriptCall {
 
   // Each of these is called once, after the last add().
   [[nodiscard]] std::vector<std::string> take_keys() { return std::move(keys_); }
-  [[nodiscard]] std::vector<std::string> take_arguments();
-  // Fills in the transactions, tells `local` the new figures, and returns Redis's time. Throws
+  [[nodiscard]] std::vector<std::string> take_arguments(const RedisShared& shared);
+  // Fills in the transactions, and tells `shared` the new figures. Throws
   // std::runtime_error on a reply that it does not understand.
-  Instant replay(const redis::Reply& reply, MemoryCounters& local, const Backlog& backlog);
+  void replay(const redis::Reply& reply, RedisShared& shared);
   // These call each operation's `done`.
   void finish();
   void fail(RedisOutcome outcome);
@@ -79,6 +81,7 @@ class ScriptCall {
   struct LoadedCounter {
     std::uint64_t id = 0;
     Counter counter;
+    Instant earlier_expiry;
     const Limit* limit = nullptr;  // set once there is something to learn
     MemoryCounters::News news = MemoryCounters::News::kCharged;
   };
@@ -86,7 +89,14 @@ class ScriptCall {
     std::string_view name;
     Position key = 0;
     Position mergeable_step = kNoStep;  // the last plain charge that began with this subject
+    KnownQuotas::Quotas known;          // as they were sent
     boost::container::small_vector<LoadedCounter, 2> counters;
+
+    LoadedCounter& counter_for(std::uint64_t id);
+    // The live record that write_back.lua describes, or an empty one.
+    [[nodiscard]] Tally history_of(const Limit& limit, Instant now) const;
+    // What to write back of it.
+    [[nodiscard]] Counter figure_of(const LoadedCounter& loaded, Instant now) const;
   };
 
   Position position_of_subject(std::string_view name, const RedisKeys& names);
@@ -97,8 +107,14 @@ class ScriptCall {
   void add_head(const RedisOperation& operation, std::uint16_t times, std::size_t item_count);
   bool merge_last_step(Waiter& waiter, std::size_t offset);
 
-  LoadedCounter& counter_of(Position subject, const Limit& limit);
-  void replay_charge(Waiter& waiter, std::int64_t outcome, Instant now);
+  void add_figure(const Subject& subject, std::uint64_t counter_id, const Limit* limit,
+                  const Counter& counter, CarriedUse::Origin origin, Instant as_of);
+
+  LoadedCounter& counter_of(Position subject, const Limit& limit) {
+    return subjects_[subject].counter_for(limit.counter_id);
+  }
+  static void teach(Subject& subject, RedisShared& shared, Instant now);
+  void replay_charge(Waiter& waiter, const redis::Reply& outcome, Instant now);
   void replay_adjustments(Waiter& waiter, std::int64_t outcome, Instant now);
   void replay_reset(Waiter& waiter, Instant now);
 
@@ -110,6 +126,7 @@ class ScriptCall {
   std::vector<const Limit*> limits_;
   std::vector<std::string> keys_;
   std::string program_;
+  std::string figures_;
   std::size_t first_mergeable_step_ = 0;  // no charge moves ahead of an adjustment or a reset
 };
 

@@ -1,66 +1,110 @@
 #include "store/counters/ticket_ledger.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 namespace headgate {
 namespace {
 
-// A node of the map as allocated, and a place in the list of changes.
-constexpr std::size_t kBytesPerTicket = 96;
+// A node of the map, and the allocator's overhead.
+std::size_t bytes_of_range(const TicketLedger::Range& range) { return 160 + range.bits.size(); }
+
+TicketLedger::RangeKey range_key_of(const TicketNumber& ticket) {
+  return {ticket.issuer, ticket.serial / TicketLedger::kTicketsPerRange};
+}
+
+std::size_t byte_of_ticket(const TicketNumber& ticket) {
+  return ticket.serial % TicketLedger::kTicketsPerRange / 8;
+}
+
+bool has_bit(const TicketLedger::Range& range, const TicketNumber& ticket) {
+  return range.bits.empty() || (range.bits[byte_of_ticket(ticket)] >> ticket.serial % 8 & 1) != 0;
+}
 
 }  // namespace
 
-TicketLedger::TicketLedger(std::size_t max_bytes) : max_bytes_(max_bytes) {}
-
-std::size_t TicketLedger::bytes() const { return settled_.size() * kBytesPerTicket; }
-
-bool TicketLedger::claim(const TicketKey& key, Instant expires_at, bool durable, Instant now) {
-  sweep(now);
-  if (key.charged_at <= forgotten_through_ && forgotten_through_ != Instant()) return false;
-  if (!settled_.try_emplace(key, Record{expires_at}).second) return false;
-  if (durable) unsaved_.push_back(key);
+bool TicketLedger::claim(const Settlement& settlement) {
+  if (settlement.charged_at <= forgotten_through_ && forgotten_through_ != Instant()) return false;
+  const auto [entry, added] = ranges_.try_emplace(range_key_of(settlement.ticket));
+  Range& range = entry->second.range;
+  if (added) {
+    range.bits.resize(kTicketsPerRange / 8);
+    bytes_ += bytes_of_range(range);
+  }
+  if (has_bit(range, settlement.ticket)) return false;
+  char& byte = range.bits[byte_of_ticket(settlement.ticket)];
+  byte = static_cast<char>(byte | 1 << settlement.ticket.serial % 8);
+  if (byte == '\xff' && range.bits.back() == '\xff' &&
+      range.bits.find_first_not_of('\xff') == std::string::npos) {
+    bytes_ -= range.bits.size();
+    std::string().swap(range.bits);
+  }
+  range.last_charged_at = std::max(range.last_charged_at, settlement.charged_at);
+  range.expires_at = std::max(range.expires_at, settlement.ticket_expires_at);
+  entry->second.saved = all_saved_ = false;
   trim();
   return true;
 }
 
-void TicketLedger::restore(const TicketKey& key, Instant expires_at) {
-  settled_[key] = {expires_at, true};
+bool TicketLedger::is_settled(const TicketNumber& ticket) const {
+  const auto entry = ranges_.find(range_key_of(ticket));
+  return entry != ranges_.end() && has_bit(entry->second.range, ticket);
+}
+
+void TicketLedger::restore(const RangeKey& key, Range range) {
+  if (const auto known = ranges_.find(key); known != ranges_.end()) erase(known);
+  bytes_ += bytes_of_range(range);
+  ranges_[key] = {std::move(range), true};
   trim();
+}
+
+void TicketLedger::restore_hashed(std::uint64_t hash, Instant expires_at) {
+  hashed_[hash] = expires_at;
+  hashed_until_ = std::max(hashed_until_, expires_at);
 }
 
 void TicketLedger::forget_through(Instant charged_at) {
   forgotten_through_ = std::max(forgotten_through_, charged_at);
 }
 
+// An issuer's ranges are in order of age, so only its first can be due.
 void TicketLedger::sweep(Instant now) {
-  while (!settled_.empty() && settled_.begin()->second.expires_at < now)
-    settled_.erase(settled_.begin());
+  for (auto entry = ranges_.begin(); entry != ranges_.end();)
+    entry = entry->second.range.expires_at < now ? erase(entry) : first_of_next_issuer(entry);
+  if (!hashed_.empty() && hashed_until_ < now) hashed_ = HashedTickets();
 }
 
 void TicketLedger::take_changes(const Visitor& visit) {
-  for (const TicketKey& key : std::exchange(unsaved_, {})) {
-    const auto found = settled_.find(key);
-    if (found == settled_.end()) continue;
-    found->second.saved = true;
-    visit(key, found->second.expires_at);
+  if (std::exchange(all_saved_, true)) return;
+  for (auto& [key, entry] : ranges_) {
+    if (!std::exchange(entry.saved, true)) visit(key, entry.range);
   }
 }
 
-void TicketLedger::visit_saved(const Visitor& visit) const {
-  for (const auto& [key, record] : settled_) {
-    if (record.saved) visit(key, record.expires_at);
-  }
+void TicketLedger::visit_all(const Visitor& visit) const {
+  for (const auto& [key, entry] : ranges_) visit(key, entry.range);
+}
+
+TicketLedger::Ranges::iterator TicketLedger::first_of_next_issuer(Ranges::iterator entry) {
+  return ranges_.upper_bound({entry->first.issuer, std::numeric_limits<std::uint64_t>::max()});
+}
+
+TicketLedger::Ranges::iterator TicketLedger::erase(Ranges::iterator entry) {
+  bytes_ -= bytes_of_range(entry->second.range);
+  return ranges_.erase(entry);
 }
 
 void TicketLedger::trim() {
-  while (bytes() > max_bytes_) {
-    forget_through(settled_.begin()->first.charged_at);
-    settled_.erase(settled_.begin());
+  while (bytes_ > max_bytes_) {
+    auto oldest = ranges_.begin();
+    for (auto entry = oldest; entry != ranges_.end(); entry = first_of_next_issuer(entry)) {
+      if (entry->second.range.last_charged_at < oldest->second.range.last_charged_at)
+        oldest = entry;
+    }
+    forget_through(oldest->second.range.last_charged_at);
+    erase(oldest);
   }
-  // This happens only while the database refuses writes.
-  if (unsaved_.size() > 2 * settled_.size() + 1)
-    std::erase_if(unsaved_, [this](const TicketKey& key) { return !settled_.contains(key); });
 }
 
 }  // namespace headgate

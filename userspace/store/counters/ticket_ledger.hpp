@@ -5,48 +5,71 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <vector>
+#include <string>
+#include <unordered_map>
 
 #include "base/time.hpp"
+#include "limits/counter_store.hpp"
 
 namespace headgate {
 
-struct TicketKey {
-  Instant charged_at;
-  std::uint64_t id_hash = 0;
-  auto operator<=>(const TicketKey&) const = default;
-};
-
-// The tickets that have been settled. When it is full it forgets the oldest, and from then on takes
-// every ticket as old as that one for settled, so none counts twice. It is not thread-safe.
+// The tickets that have been settled, at a bit each. When it is full it forgets the oldest, and
+// from then on takes every ticket as old as those for settled, so none counts twice. It is not
+// thread-safe.
 class TicketLedger {
  public:
-  using Visitor = std::function<void(const TicketKey&, Instant expires_at)>;
+  static constexpr std::uint64_t kTicketsPerRange = 8192;
 
-  explicit TicketLedger(std::size_t max_bytes);
+  // Consecutive tickets of one issuer.
+  struct RangeKey {
+    std::uint64_t issuer = 0;
+    std::uint64_t index = 0;
+    auto operator<=>(const RangeKey&) const = default;
+  };
+  struct Range {
+    Instant last_charged_at;
+    Instant expires_at;
+    std::string bits;  // empty: all are set
+  };
+  using Visitor = std::function<void(const RangeKey&, const Range&)>;
+  // Release 0.1.0 saved a keyed hash of each ticket.
+  using HashedTickets = std::unordered_map<std::uint64_t, Instant>;
 
-  // False if it has been settled before. A durable ticket is offered to take_changes().
-  bool claim(const TicketKey& key, Instant expires_at, bool durable, Instant now);
-  void restore(const TicketKey& key, Instant expires_at);
+  explicit TicketLedger(std::size_t max_bytes) : max_bytes_(max_bytes) {}
+
+  // False if it has been settled before.
+  bool claim(const Settlement& settlement);
+  // Only if it is known to have been.
+  [[nodiscard]] bool is_settled(const TicketNumber& ticket) const;
+  void restore(const RangeKey& key, Range range);
   void sweep(Instant now);
   void take_changes(const Visitor& visit);
-  void visit_saved(const Visitor& visit) const;
+  void visit_all(const Visitor& visit) const;
+
+  [[nodiscard]] const HashedTickets& hashed() const { return hashed_; }
+  void restore_hashed(std::uint64_t hash, Instant expires_at);
 
   [[nodiscard]] Instant forgotten_through() const { return forgotten_through_; }
   void forget_through(Instant charged_at);
-  [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] std::size_t bytes() const { return bytes_; }
 
  private:
-  struct Record {
-    Instant expires_at;
+  struct Entry {
+    Range range;
     bool saved = false;
   };
+  using Ranges = std::map<RangeKey, Entry>;
 
+  Ranges::iterator first_of_next_issuer(Ranges::iterator entry);
+  Ranges::iterator erase(Ranges::iterator entry);
   void trim();
 
   std::size_t max_bytes_;
-  std::map<TicketKey, Record> settled_;
-  std::vector<TicketKey> unsaved_;
+  std::size_t bytes_ = 0;
+  Ranges ranges_;
+  bool all_saved_ = true;
+  HashedTickets hashed_;
+  Instant hashed_until_;
   Instant forgotten_through_;
 };
 

@@ -270,6 +270,21 @@ void Client::command(std::string_view key, std::vector<std::string> words, Micro
                      Replied done) {
   // First, since `key` may be a view of one of the words.
   const std::uint16_t slot = state_->is_cluster() ? slot_of(key) : 0;
+  command_at_slot(slot, std::move(words), timeout, std::move(done));
+}
+
+std::vector<std::uint16_t> Client::slots_of_primaries() const {
+  std::vector<std::uint16_t> slots;
+  for (const Node* owner : state_->owners) {
+    const auto slot = std::ranges::find(state_->owner_of_slot, owner);
+    if (slot != state_->owner_of_slot.end())
+      slots.push_back(static_cast<std::uint16_t>(slot - state_->owner_of_slot.begin()));
+  }
+  return slots;
+}
+
+void Client::command_at_slot(std::uint16_t slot, std::vector<std::string> words, Micros timeout,
+                             Replied done) {
   state_->route({.words = std::move(words),
                  .deadline = deadline_in(timeout),
                  .done = std::move(done),
@@ -293,7 +308,7 @@ bool Client::up() const { return state_->up(); }
 
 bool Client::away(std::uint16_t slot) const {
   if (state_->owner_of_slot.empty()) return !state_->discovery_failure.empty();
-  const Node* owner = state_->owner_of_slot[slot];
+  const Node* owner = state_->owner_of_slot[state_->is_cluster() ? slot : 0];
   return owner == nullptr || owner->away();
 }
 

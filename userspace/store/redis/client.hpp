@@ -63,6 +63,10 @@ class Client {
 
   // `key` chooses the node of a cluster.
   void command(std::string_view key, std::vector<std::string> words, Micros timeout, Replied done);
+  // A slot of each primary that is known, for a command that each has to be sent.
+  [[nodiscard]] std::vector<std::uint16_t> slots_of_primaries() const;
+  void command_at_slot(std::uint16_t slot, std::vector<std::string> words, Micros timeout,
+                       Replied done);
   // The script must outlive the call. On a cluster the keys must share a slot.
   void run(const Script& script, std::vector<std::string> keys, std::vector<std::string> arguments,
            Micros timeout, Replied done);
@@ -71,7 +75,7 @@ class Client {
   // while a connection is merely being made. No text holds a password.
   [[nodiscard]] bool up() const;
   [[nodiscard]] std::string last_failure() const;
-  // Whether calls for this slot, which is 0 outside a cluster, now fail at once.
+  // Whether calls for this slot, which means nothing outside a cluster, now fail at once.
   [[nodiscard]] bool away(std::uint16_t slot) const;
 
  private:

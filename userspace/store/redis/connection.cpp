@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -19,6 +20,7 @@
 #include <boost/asio/write.hpp>
 
 #include "base/input_error.hpp"
+#include "store/redis/peer_addresses.hpp"
 
 namespace headgate::redis {
 namespace {
@@ -164,6 +166,11 @@ class Connection::Stream : public std::enable_shared_from_this<Stream> {
   }
 
   void connect(const std::vector<tcp::endpoint>& endpoints) {
+    for (const tcp::endpoint& endpoint : endpoints) {
+      const auto ip = endpoint.address();
+      peers_.emplace_back(ip.is_v4() ? Address::from_ipv4(ip.to_v4().to_uint())
+                                     : Address::from_bytes(ip.to_v6().to_bytes()));
+    }
     open_timer_.expires_after(kOpenTimeout);
     open_timer_.async_wait([self = shared_from_this()](error_code error) {
       if (!error && !self->closed_) self->fail("cannot connect: timed out");
@@ -262,6 +269,7 @@ class Connection::Stream : public std::enable_shared_from_this<Stream> {
   HostPort server_;
   std::shared_ptr<TlsSettings> tls_settings_;
   Events events_;
+  std::list<PeerInUse> peers_;
   tcp::resolver resolver_{context_};
   tcp::socket socket_{context_};
   asio::steady_timer open_timer_{context_};

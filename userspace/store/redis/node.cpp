@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/text.hpp"
+#include "store/redis/credentials.hpp"
 
 namespace headgate::redis {
 namespace {
@@ -65,6 +66,10 @@ void Node::submit(Call call) {
 }
 
 void Node::connect() {
+  if (auto renewed = renewed_credentials()) {
+    policy_.password = std::move(renewed->password);
+    tls_ = std::move(renewed->tls);
+  }
   phase_ = Phase::kGreeting;
   connection_.emplace(
       loop_, server_, tls_, attempts_++,
