@@ -17,6 +17,7 @@ from traffic import Siege, allowance, edge_config
 
 BLOCKED_BY_NEIGHBOUR = "203.0.113.99"
 WELCOME = "198.51.100.9"
+NEVER_BANNED = "198.51.100.10"
 
 
 @pytest.fixture
@@ -73,7 +74,8 @@ def throttling_config(**settings):
     for per, port in (("ip", 80), ("asn", 443)):
         limits = [{"per": per, "rate": "100/s", "burst": 500}, *generous]
         rules.append({"name": per, "protocol": "tcp", "ports": [port], "limits": limits})
-    return edge_config(networks=["asn.csv"], deny=[Siege.DENIED], rules=rules, **settings)
+    api = f"api: {{listen: ['127.0.0.1:$PORT'], allow: [{NEVER_BANNED}, '2001:db8::6']}}\n"
+    return api + edge_config(networks=["asn.csv"], deny=[Siege.DENIED], rules=rules, **settings)
 
 
 @pytest.mark.parametrize(("link", "mode"), [("wire", "generic"), ("virtio_wire", "native")])
@@ -96,8 +98,9 @@ def test_real_traffic_is_throttled(request, start_daemon, link, mode):
         assert 0.9 * allowance([flood], 500, 100) <= flood.arrived < flood.sent
         assert flood.arrived <= 500 + 100 * (judged_by - flood.started)
     assert quiet.arrived == quiet.sent == 150
-    assert daemon.control("POST", "/v1/bans", {"targets": [WELCOME]}).status == 200
-    assert wire.arrivals(WELCOME, Siege.DENIED) == 0
+    assert daemon.control("POST", "/v1/bans", {"targets": ["198.51.100.8/30"]}).status == 200
+    assert wire.arrivals(WELCOME, Siege.DENIED) + wire.arrivals(f"64:ff9b::{WELCOME}") == 0
+    assert wire.arrivals(NEVER_BANNED) == 20
 
 
 def test_restart_and_upgrade_under_traffic(virtio_wire, start_daemon):
@@ -114,9 +117,8 @@ def test_restart_and_upgrade_under_traffic(virtio_wire, start_daemon):
 
     # Each start loads the program anew and swaps it in, as a new release does.
     daemon.kill()
-    wire.server.ip("link add bridge0 type bridge")  # which has no native mode
-    daemon.configure(edge_config(interfaces=["edge0", "bridge0"], mode="native"))
-    assert "bridge0" in daemon.cli("run", check=False).stderr
+    daemon.configure(edge_config(interfaces=["edge0", "lo"], mode="native"))
+    assert "cannot attach to lo in native mode" in daemon.cli("run", check=False).stderr
     before = wire.attached()["id"]
     daemon.configure(Siege.config(max_sources=20000))
     daemon.start()
@@ -169,10 +171,20 @@ def test_jumbo_frames_and_an_interface_that_comes_back(unplugged_wire, start_dae
     assert dispatcher_pins(wire) == pins
 
 
+@pytest.mark.parametrize("kind", ["dummy", "vrf table 7"])
+def test_a_device_whose_traffic_xdp_misses_is_refused(make_namespace, make_daemon, kind):
+    host = make_namespace()
+    host.ip(f"link add edge0 type {kind}")
+    refused = make_daemon(edge_config(), host=host).cli("validate", check=False)
+    assert refused.returncode == 2 and "edge0 is a" in refused.stderr
+
+
 def test_without_the_dispatcher(wire, make_daemon):
     """The verifier checks a program of its own by other rules than a member of a dispatcher."""
     files = {"asn.csv": "2001:db8::/48,64500\n"}
-    daemon = make_daemon(throttling_config(), host=wire.server, files=files)
+    # Nothing listens there, but with a store the program has one more lookup.
+    config = throttling_config() + "store: {url: 'redis://127.0.0.1:1'}\n"
+    daemon = make_daemon(config, host=wire.server, files=files)
     daemon.start(["env", "LIBXDP_SKIP_DISPATCHER=1"])
     assert wire.attached()["name"] == "headgate"
     # The kernel gives up at a million, and another policy or compiler needs room.

@@ -75,5 +75,13 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} has refused a changed file, and could not start with it."
-          description: "`headgate validate` says why."
+          summary: "{{ $labels.instance }} has refused a changed file."
+          description: "`headgate status` and the log say why."
+
+      - alert: HeadgateEdgeStalled
+        expr: headgate_keeper_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "New bans and files do not reach the edge of {{ $labels.instance }}."
+          description: The privileged process does not answer; `headgate status` gives its pid.

@@ -81,3 +81,22 @@ def test_a_hundred_thousand_bans_outlive_a_reboot(wire, daemon, make_namespace, 
     daemon.start()
     assert_in_force(rebooted)
     assert daemon.metric("headgate_bans") == 100000
+
+
+def test_api_allow_lifts_a_ban_as_its_file_changes(wire, start_daemon):
+    api = "api: {listen: ['127.0.0.1:$PORT'], allow: ['file:allow.txt']}\n"
+    daemon = start_daemon(api + edge_config(), host=wire.server, files={"allow.txt": "203.0.113.1"})
+    daemon.cli("ban", "203.0.113.0/24")
+    assert (wire.arrivals("203.0.113.1"), wire.arrivals("203.0.113.2")) == (20, 0)
+    (daemon.folder / "allow.txt").write_text("203.0.113.2")
+    wait_until(lambda: wire.arrivals("203.0.113.2") == 20, "the new list")
+    assert wire.arrivals("203.0.113.1") == 0
+
+
+@pytest.mark.parametrize("target", ["198.51.100.7", "64:ff9b::198.51.100.7"])
+def test_a_ban_covers_a_client_with_and_without_nat64(wire, daemon, target):
+    daemon.cli("ban", target)
+    assert wire.arrivals("198.51.100.7") + wire.arrivals("64:ff9b::198.51.100.7") == 0
+    assert wire.arrivals("64:ff9b::198.51.100.8") == 20
+    daemon.cli("unban", target)
+    assert wire.arrivals("64:ff9b::198.51.100.7") == 20

@@ -105,3 +105,67 @@ def test_a_bad_file_at_start_attaches_nothing(wire, make_daemon):
     refused = daemon.cli("run", check=False)
     assert (refused.returncode, wire.attached()) == (2, None)
     assert "asn.csv:101: error" in refused.stderr and "hint:" in refused.stderr
+
+
+FEED = "".join(f"203.0.{n}.0/24\n" for n in range(100, 120))
+
+
+@pytest.mark.parametrize(
+    ("content", "report"),
+    [
+        ("203.0.4.0/24\n203.0.5.0/2", "looks cut short"),
+        (FEED[: FEED.index("203.0.105.0") + 11], "ends within a line"),
+        (FEED + "192.0.0.0/4\n", "edge.deny would suddenly grow"),
+        ("<!DOCTYPE html>\n<title>503</title>\n", "drop.txt:1"),
+        ("", "now empty"),
+        (None, "cannot read"),
+    ],
+    ids=["cut length", "cut row", "vast", "HTML", "empty", "deleted"],
+)
+def test_a_spoilt_feed_is_refused_and_a_restart_uses_its_last_good_copy(
+    wire, start_daemon, content, report
+):
+    config = edge_config(deny=["file:drop.txt"], on_exit="detach")
+    daemon = start_daemon(config, host=wire.server, files={"drop.txt": FEED})
+    path = daemon.folder / "drop.txt"
+    path.unlink() if content is None else path.write_text(content)
+    wait_until(lambda: report in (data_error(daemon) or ""), "the refusal")
+    assert denied(wire) == [SECOND]
+
+    daemon.stop()
+    assert denied(wire) == []
+    daemon.start()
+    assert denied(wire) == [SECOND]
+    assert report in data_error(daemon) and "Starting on the last good copy" in daemon.log
+    replace(path, FIRST.encode() + b"\n")
+    wait_until(lambda: denied(wire) == [FIRST] and not data_error(daemon), "the mended feed")
+
+
+def test_a_table_that_makes_a_denied_asn_vast_is_refused(wire, daemon):
+    path = daemon.folder / "asn.csv"
+    replace(path, FILLER.encode() + b"128.0.0.0,255.255.255.255,64500,Denied\n")
+    wait_until(lambda: "edge.deny would suddenly grow" in (data_error(daemon) or ""), "the refusal")
+    daemon.stop()
+    daemon.start()
+    assert denied(wire) == [FIRST] and "asn.csv" in data_error(daemon)
+
+    daemon.stop()
+    replace(path, table_denying(SECOND))
+    daemon.start()
+    assert denied(wire) == [SECOND] and data_error(daemon) is None
+
+
+def test_the_locations_beside_geolite_blocks_are_followed(wire, start_daemon):
+    def locations(*countries):
+        rows = "".join(f"{n},{code}\n" for n, code in enumerate(countries, 1))
+        return f"geoname_id,country_iso_code\n{rows}".encode()
+
+    blocks, beside = "GeoLite2-Country-Blocks-IPv4.csv", "GeoLite2-Country-Locations-en.csv"
+    files = {
+        blocks: f"network,geoname_id\n{FIRST}/32,1\n{SECOND}/32,2\n",
+        beside: locations("AQ", "DE"),
+    }
+    config = edge_config(networks=[blocks], deny=["country:AQ"])
+    daemon = start_daemon(config, host=wire.server, files=files)
+    replace(daemon.folder / beside, locations("DE", "AQ"))
+    wait_until(lambda: denied(wire) == [SECOND], "the new locations")

@@ -150,3 +150,55 @@ def test_a_reload_moves_the_filter_between_interfaces(wire, start_daemon):
     daemon.cli("reload")
     assert wire.attached() is None
     assert_filters(other)
+
+
+def test_an_interface_that_is_missing_at_start_is_awaited(wire, make_daemon):
+    daemon = make_daemon(
+        edge_config(deny=[DENIED], interfaces=["edge1", "edge0"]), host=wire.server
+    )
+    assert 'no network interface "edge1"' in daemon.cli("validate").stderr
+    daemon.start()
+    assert_filters(wire)
+    unready = daemon.request("GET", "/readyz")
+    assert unready.status == 503 and b"edge1" in unready.body
+    daemon.cli("reload")
+
+    other = wire.another()
+    wait_until(lambda: daemon.request("GET", "/readyz").status == 200, "the attachment")
+    assert_filters(other)
+
+
+def test_a_mistyped_interface_takes_the_filter_off_nothing(wire, start_daemon):
+    daemon = start_daemon(edge_config(deny=[DENIED]), host=wire.server)
+    daemon.configure(edge_config(deny=[DENIED], interfaces=["edge1"]))
+    refused = daemon.cli("reload", check=False)
+    assert refused.returncode == 2 and "this host has lo, edge0" in refused.stderr
+    daemon.stop()
+    daemon.start()
+    assert_filters(wire)
+
+    other = wire.another()
+    wait_until(lambda: other.attached() and not wire.attached(), "the filter to move")
+
+
+def test_a_bridge_is_refused_and_its_ports_are_named(wire, make_daemon):
+    wire.another()
+    wire.server.ip("link add br0 type bridge")
+    for port in ("edge0", "edge1"):
+        wire.server.ip(f"link set {port} master br0")
+    daemon = make_daemon(edge_config(interfaces=["br0"]), host=wire.server)
+    for command in ("validate", "run"):
+        refused = daemon.cli(command, check=False)
+        assert refused.returncode == 2
+        assert "br0 is a bridge" in refused.stderr and "edge0, edge1" in refused.stderr
+    daemon.configure(edge_config(interfaces=["edge0", "edge1"]))
+    assert daemon.start().request("GET", "/readyz").status == 200
+
+
+def test_a_bridge_that_appears_later_is_not_shown_as_attached(wire, start_daemon):
+    config = edge_config(deny=["file:drop.txt"], interfaces=["edge0", "br0"])
+    daemon = start_daemon(config, host=wire.server, files={"drop.txt": WELCOME})
+    wire.server.ip("link add br0 type bridge")
+    wait_until(lambda: b"br0 is a bridge" in daemon.request("GET", "/readyz").body, "the refusal")
+    (daemon.folder / "drop.txt").write_text(DENIED)
+    wait_until(lambda: wire.arrivals(DENIED) == 0, "the new list on the other interface")

@@ -97,7 +97,12 @@ Configuration ConfigFiles::load() const {
 }
 
 void ConfigFiles::commit(Configuration configuration, Warnings& warnings) {
-  refused_ = configuration.refused;
+  for (const auto& [file, report] : std::exchange(refused_, configuration.refused)) {
+    if (configuration.data_files.contains(file)) {
+      warnings.push_back(fmt::format("{} had been refused, and is now in force as it is",
+                                     printable(file.native())));
+    }
+  }
   for (const auto& [file, report] : refused_) {
     warnings.push_back(
         fmt::format("{}\nStarting on the last good copy of {}.", report, printable(file.native())));

@@ -47,7 +47,9 @@ DataSummary summarize(const LoadedPolicy& loaded, const EdgePlan* plan) {
 void refuse_suspect_change(const DataSummary& before, const DataSummary& after,
                            const std::filesystem::path& changed) {
   for (const auto& [name, list] : after.lists) {
-    if (const auto growth = vast_growth(before.lists.at(name), list)) {
+    // Trusting one's own networks is routine. Denying them cuts the host off.
+    const AddressSet harmless = name == "edge.deny" ? AddressSet() : internal_addresses();
+    if (const auto growth = vast_growth(before.lists.at(name), list, harmless)) {
       throw InputError({changed}, fmt::format("{} would suddenly grow by {}", name, *growth),
                        kSuspectDataRemedy);
     }

@@ -36,6 +36,8 @@ class Keeper {
 
   void maintain() {
     if (files_.in_force() == nullptr) return;
+    // The service has refused that reload, and its tables may be large.
+    if (std::chrono::steady_clock::now() > loaded_at_ + std::chrono::minutes(1)) loaded_.reset();
     try {
       files_.follow_changes([this](Configuration& changed) {
         if (!detached_) enforce(changed.plan.get(), {}, changed.loaded.warnings);
@@ -76,6 +78,7 @@ class Keeper {
     Configuration loaded = files_.load();
     refuse_unknown_interfaces(loaded.loaded.policy->edge);
     loaded_ = std::move(loaded);
+    loaded_at_ = std::chrono::steady_clock::now();
     return json::value_from(loaded_->loaded.files);
   }
 
@@ -197,6 +200,7 @@ class Keeper {
   Paths paths_;
   ConfigFiles files_;
   std::optional<Configuration> loaded_;  // between "load" and "apply"
+  std::chrono::steady_clock::time_point loaded_at_;
   std::uint64_t revision_ = 0;
   std::unique_ptr<Edge> edge_;
   std::vector<Address> store_peers_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
+#include <vector>
 
 namespace headgate {
 namespace {
@@ -48,16 +50,31 @@ double addresses_in_both(const AddressSet& left, const AddressSet& right, bool i
 
 }  // namespace
 
-std::optional<std::string> vast_growth(const AddressSet& before, const AddressSet& after) {
+std::optional<std::string> vast_growth(const AddressSet& before, const AddressSet& after,
+                                       const AddressSet& harmless) {
+  std::vector<Range> ranges = before.ranges();
+  ranges.insert(ranges.end(), harmless.ranges().begin(), harmless.ranges().end());
+  const AddressSet not_new(std::move(ranges));
   for (const GrowthBounds& bounds : kGrowthBounds) {
     const bool ipv4 = bounds.address_bits == 32;
     const double had = std::ldexp(addresses_in(before, ipv4), -bounds.address_bits);
     const double gained = std::ldexp(
-        addresses_in(after, ipv4) - addresses_in_both(before, after, ipv4), -bounds.address_bits);
+        addresses_in(after, ipv4) - addresses_in_both(not_new, after, ipv4), -bounds.address_bits);
     if (gained >= bounds.always || (gained >= bounds.if_doubled && gained > had))
       return fmt::format("{:.3g}% of {}", 100 * gained, bounds.family);
   }
   return std::nullopt;
+}
+
+const AddressSet& internal_addresses() {
+  static const AddressSet kInternal = [] {
+    std::vector<Range> ranges;
+    for (const char* network : {"10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16",
+                                "172.16.0.0/12", "192.168.0.0/16", "fc00::/7", "fe80::/10"})
+      ranges.push_back(parse_prefix(network).value().range());
+    return AddressSet(std::move(ranges));
+  }();
+  return kInternal;
 }
 
 }  // namespace headgate

@@ -35,6 +35,12 @@ TEST(ListGrowth, WhatIsLostMakesUpForNothing) {
   EXPECT_EQ(growth_between("::/3", "::/3\n2a00::/12"), "0.0244% of IPv6");
 }
 
+TEST(ListGrowth, HarmlessAddressesNeitherCountNorExcuseOthers) {
+  const AddressSet before = set_of_list("192.0.2.1");
+  EXPECT_FALSE(vast_growth(before, set_of_list("10.0.0.0/8\nfc00::/7"), internal_addresses()));
+  EXPECT_TRUE(vast_growth(before, set_of_list("10.0.0.0/7"), internal_addresses()));
+}
+
 TEST(ListGrowth, NoCutOfARowYieldsAWideNetwork) {
   for (const std::string_view row : {"203.0.5.0/24", "198.51.0.0/16", "192.0.2.7/32",
                                      "2001:db8::/48", "2001:db8::1/128", "2001:db8::/96"}) {
