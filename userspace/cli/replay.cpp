@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/key_file.hpp"
@@ -50,11 +50,10 @@ double parse_share(std::string_view written) {
   std::string_view text = trim(written);
   const bool has_sign = text.ends_with('%');
   if (has_sign) text = trim(text.substr(0, text.size() - 1));
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const double number = parse_number<double>(text).value_or(0);
   // A bare 1 could be one in a hundred, or all.
   const bool is_share = number > 0 && number <= 100 && (has_sign || number != 1);
-  if (error != std::errc() || end != text.data() + text.size() || !is_share) {
+  if (!is_share) {
     throw InputError(quote_unless_secret(written) + " is not a share of clients",
                      "write a percentage above 0, such as --suggest 99.9%");
   }

@@ -3,11 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#define ZLIB_CONST
-#include <zlib.h>
-
 #include <array>
-#include <memory>
 #include <utility>
 
 #include "base/file_descriptor.hpp"
@@ -17,8 +13,6 @@ namespace headgate {
 namespace {
 
 using namespace std::string_view_literals;
-
-using Chunk = std::array<char, 65536>;
 
 void require_within_limit(std::size_t bytes, const std::string& file_name) {
   if (bytes <= kMaxDataFileBytes) return;
@@ -60,7 +54,7 @@ DataFile read_from_disk(const std::filesystem::path& path) {
 
   std::string bytes;
   bytes.reserve(before.st_size);
-  Chunk chunk;
+  std::array<char, 65536> chunk;
   while (const ssize_t count = ::read(file.get(), chunk.data(), chunk.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw_unreadable(path);
@@ -86,32 +80,15 @@ std::string read_data_file(const std::filesystem::path& path, const DataFileRead
   return bytes;
 }
 
-bool is_gzipped(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
-
 std::string gunzip(std::string_view bytes, const std::string& file_name) {
-  constexpr int kGzipWrapper = 16;
   require_within_limit(bytes.size(), file_name);
-  z_stream stream{.next_in = reinterpret_cast<const Bytef*>(bytes.data()),
-                  .avail_in = static_cast<uInt>(bytes.size())};
-  if (inflateInit2(&stream, MAX_WBITS + kGzipWrapper) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> cleanup(&stream, inflateEnd);
-
+  GzipReader reader([&] { return std::exchange(bytes, {}); });
   std::string unpacked;
-  Chunk chunk;
-  while (true) {
-    stream.next_out = reinterpret_cast<Bytef*>(chunk.data());
-    stream.avail_out = static_cast<uInt>(chunk.size());
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    if (status != Z_OK && status != Z_STREAM_END) {
-      throw InputError({file_name}, "the gzip data is cut short or damaged", "download it again");
-    }
-    const std::size_t count = chunk.size() - stream.avail_out;
-    require_within_limit(unpacked.size() + count, file_name);
-    unpacked.append(chunk.data(), count);
-    if (status != Z_STREAM_END) continue;
-    if (stream.avail_in == 0) return unpacked;
-    inflateReset(&stream);  // gzip files may be concatenated
-  }
+  for (std::string_view piece; !(piece = reader.read()).empty(); unpacked += piece)
+    require_within_limit(unpacked.size() + piece.size(), file_name);
+  if (reader.is_damaged())
+    throw InputError({file_name}, "the gzip data is cut short or damaged", "download it again");
+  return unpacked;
 }
 
 TextLines::TextLines(std::string_view bytes, const std::string& file_name)

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/gzip.hpp"
 #include "base/input_error.hpp"
 #include "base/time.hpp"
 
@@ -30,7 +31,6 @@ using DataFileReader = std::function<DataFile(const std::filesystem::path&)>;
 std::string read_data_file(const std::filesystem::path& path,
                            const DataFileReader& read = read_from_disk);
 
-bool is_gzipped(std::string_view bytes);
 // Throws InputError.
 std::string gunzip(std::string_view bytes, const std::string& file_name);
 

@@ -2,19 +2,15 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "base/input_error.hpp"
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
 
 std::optional<std::uint32_t> parse_asn(std::string_view text) {
   if (equal_ignoring_case(text.substr(0, 2), "AS")) text = trim(text.substr(2));
-  std::uint32_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || end != text.end()) return {};
-  return number;
+  return parse_number<std::uint32_t>(text);
 }
 
 std::optional<Country> parse_country(std::string_view text) {

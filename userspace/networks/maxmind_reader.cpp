@@ -1,8 +1,11 @@
+#include <archive.h>
+#include <archive_entry.h>
 #include <maxminddb.h>
 #include <sys/mman.h>
 
-#include <charconv>
+#include <memory>
 #include <unordered_map>
+#include <utility>
 
 #include "base/file_descriptor.hpp"
 #include "base/input_error.hpp"
@@ -12,39 +15,42 @@
 namespace headgate {
 namespace {
 
-constexpr std::size_t kTarBlockBytes = 512;
-
 bool is_tar_archive(std::string_view bytes) {
+  constexpr std::size_t kTarBlockBytes = 512;
   constexpr std::size_t kMagicOffset = 257;
   return bytes.size() >= kTarBlockBytes && bytes.substr(kMagicOffset).starts_with("ustar") &&
          bytes.substr(0, kMagicOffset).find('\0') != std::string_view::npos;
 }
 
-std::string_view database_in_tar(std::string_view archive, const std::string& file_name) {
-  while (is_tar_archive(archive)) {
-    const std::string_view name = archive.substr(0, archive.find('\0'));
-    const std::string_view octal_size = archive.substr(124, 12);
-    std::size_t size = 0;
-    std::from_chars(octal_size.begin(), octal_size.end(), size, 8);
-    archive.remove_prefix(kTarBlockBytes);
-    if (name.ends_with(".mmdb")) return archive.substr(0, size);
-    const std::size_t blocks = (size + kTarBlockBytes - 1) / kTarBlockBytes;
-    archive.remove_prefix(std::min(archive.size(), blocks * kTarBlockBytes));
+void extract_database(std::string_view tar, const FileDescriptor& file,
+                      const std::string& file_name) {
+  const std::unique_ptr<archive, decltype(&archive_read_free)> reader(archive_read_new(),
+                                                                      archive_read_free);
+  if (!reader) throw std::bad_alloc();
+  archive_read_support_format_tar(reader.get());
+  int status = archive_read_open_memory(reader.get(), tar.data(), tar.size());
+  for (archive_entry* entry = nullptr; status == ARCHIVE_OK || status == ARCHIVE_WARN;) {
+    const char* name = entry != nullptr ? archive_entry_pathname(entry) : nullptr;
+    if (name != nullptr && std::string_view(name).ends_with(".mmdb")) {
+      // A sparse member can claim any size.
+      if (std::cmp_less(archive_entry_size(entry), tar.size()) &&
+          archive_read_data_into_fd(reader.get(), file.get()) == ARCHIVE_OK)
+        return;
+      break;
+    }
+    status = archive_read_next_header(reader.get(), &entry);
   }
+  if (status != ARCHIVE_EOF) throw_damaged_database(file_name, "its tar archive is not whole");
   throw InputError({file_name}, "the tar archive holds no .mmdb file",
                    "unpack it, and name the file with the data");
 }
 
-// libmaxminddb can only map a file, so it gets one that nobody else can truncate.
-FileDescriptor anonymous_file(std::string_view bytes) {
-  FileDescriptor file(::memfd_create("headgate-mmdb", MFD_CLOEXEC));
-  if (!file) throw_errno("create a file in memory");
+void copy_database(std::string_view bytes, const FileDescriptor& file) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(file.get(), bytes.data(), bytes.size());
     if (count < 0) throw_errno("copy a database to memory");
     bytes.remove_prefix(count);
   }
-  return file;
 }
 
 class MaxmindReader {
@@ -180,8 +186,13 @@ bool is_maxmind_database(std::string_view bytes) {
 }
 
 NetworkLayer read_maxmind_database(std::string bytes, const std::string& file_name) {
-  const FileDescriptor copy =
-      anonymous_file(is_tar_archive(bytes) ? database_in_tar(bytes, file_name) : bytes);
+  // libmaxminddb can only map a file, so it gets one that nobody else can truncate.
+  const FileDescriptor copy(::memfd_create("headgate-mmdb", MFD_CLOEXEC));
+  if (!copy) throw_errno("create a file in memory");
+  if (is_tar_archive(bytes))
+    extract_database(bytes, copy, file_name);
+  else
+    copy_database(bytes, copy);
   std::string().swap(bytes);
   return MaxmindReader(copy, file_name).read();
 }

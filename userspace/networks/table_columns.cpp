@@ -65,7 +65,8 @@ std::size_t repeated_range_fields(const CsvRows& row) {
     return address && parse_decimal_address(row.field(decimal)) ==
                           (address->is_ipv4() ? address->ipv4() : address->bits);
   };
-  if ((is_same(0, 2) && is_same(1, 3)) || (is_same(2, 0) && is_same(3, 1))) return 2;
+  // One is enough, so that a damaged row is not read in another way. But 0 is also the ASN of none.
+  if (is_same(1, 3) || is_same(3, 1) || (is_same(0, 2) && row.field(2) != "0")) return 2;
   return row.field(2).find('/') != std::string_view::npos && parse_prefix(row.field(2)) ? 1 : 0;
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "policy/keywords.hpp"
 #include "policy/pem.hpp"
@@ -36,7 +37,7 @@ ListenAddress read_listen_address(const Value& value, const Context& context) {
   const bool bracketed = host.starts_with('[') && host.ends_with(']');
   if (bracketed) host = host.substr(1, host.size() - 2);
   const auto address = equal_ignoring_case(host, "localhost") ? kLocalhost : parse_address(host);
-  const auto port = parse_uint16(text.substr(colon + 1));
+  const auto port = parse_port(text.substr(colon + 1));
   if (!address || !port || (!bracketed && host.find(':') != std::string_view::npos)) {
     value.fail(
         fmt::format("{} is not an address to listen on", value.quoted()),

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate::config {
@@ -86,21 +86,14 @@ std::optional<std::string_view> after_prefix(std::string_view text, std::string_
   return trim(text.substr(prefix.size()));
 }
 
-std::optional<std::uint16_t> parse_uint16(std::string_view text) {
-  std::uint16_t number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error != std::errc{} || end != text.end()) return std::nullopt;
-  return number;
-}
-
 std::vector<PortRange> read_ports(const Value& list) {
   std::vector<PortRange> ports;
   for (const Value& item : list.items(1024)) {
     const std::string_view text = item.text();
     const std::size_t dash = text.find('-');
-    const auto first = parse_uint16(trim(text.substr(0, dash)));
+    const auto first = parse_port(trim(text.substr(0, dash)));
     const auto last =
-        dash == std::string_view::npos ? first : parse_uint16(trim(text.substr(dash + 1)));
+        dash == std::string_view::npos ? first : parse_port(trim(text.substr(dash + 1)));
     if (!first || !last || *first > *last) {
       item.fail(fmt::format("{} is not a port or a range of ports", item.quoted()),
                 "write a list of numbers up to 65535, such as [80, 443, 8000-8099]");

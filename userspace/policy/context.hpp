@@ -36,7 +36,6 @@ struct Context {
 std::optional<std::string_view> after_prefix(std::string_view text, std::string_view prefix);
 
 // Digits only.
-std::optional<std::uint16_t> parse_uint16(std::string_view text);
 
 std::vector<PortRange> read_ports(const Value& list);
 

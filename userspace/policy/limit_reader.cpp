@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "policy/keywords.hpp"
 #include "policy/quantities.hpp"
@@ -115,8 +116,8 @@ StatusSet read_statuses(const Value& list) {
     std::string high(dash == std::string::npos ? low : trim(text.substr(dash + 1)));
     if (low.ends_with("xx")) low.replace(low.size() - 2, 2, "00");
     if (high.ends_with("xx")) high.replace(high.size() - 2, 2, "99");
-    const auto first = parse_uint16(low);
-    const auto last = parse_uint16(high);
+    const auto first = parse_number<std::uint16_t>(low);
+    const auto last = parse_number<std::uint16_t>(high);
     if (!first || !last || *first < 100 || *first > *last || *last >= statuses.size()) {
       item.fail(fmt::format("{} is not an HTTP status", item.quoted()),
                 "write a status, a class or a range, such as [404, 5xx, 400-403]");

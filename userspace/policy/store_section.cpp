@@ -1,8 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
+#include <boost/url/pct_string_view.hpp>
+
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "policy/keywords.hpp"
 #include "policy/pem.hpp"
@@ -25,21 +27,12 @@ std::string_view take_until(std::string_view& text, std::string_view separator) 
   return taken;
 }
 
+// Only the escapes are Boost.URL's to read: a password may hold an "@" or "/" that is not escaped,
+// and a URL with several hosts is none by RFC 3986.
 std::string decode_userinfo(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    auto byte = static_cast<unsigned char>(text[i]);
-    if (byte == '%') {
-      const std::string_view hex = text.substr(i + 1, 2);
-      if (std::from_chars(hex.begin(), hex.end(), byte, 16).ptr - hex.begin() != 2) {
-        throw InputError("the URL's user or password has a % that starts no escape",
-                         "write it as %25, or move the password to store.password_file");
-      }
-      i += 2;
-    }
-    decoded += static_cast<char>(byte);
-  }
-  return decoded;
+  if (const auto encoded = boost::urls::make_pct_string_view(text)) return encoded->decode();
+  throw InputError("the URL's user or password has a % that starts no escape",
+                   "write it as %25, or move the password to store.password_file");
 }
 
 HostPort parse_redis_host(std::string_view text, std::uint16_t default_port) {
@@ -53,7 +46,7 @@ HostPort parse_redis_host(std::string_view text, std::uint16_t default_port) {
     valid = !host.empty() && lowercase(host).find_first_not_of(
                                  "abcdefghijklmnopqrstuvwxyz0123456789-_.") == std::string::npos;
   }
-  const auto port = text.empty() ? default_port : parse_uint16(text);
+  const auto port = text.empty() ? default_port : parse_port(text);
   if (!valid || port.value_or(0) == 0) {
     throw InputError("the URL has no valid host and port",
                      "write them as in redis://10.0.0.5:6379 or redis://[::1]:6379");
@@ -105,7 +98,7 @@ RedisPolicy parse_redis_url(std::string_view url) {
     throw InputError("the URL does not name the primary that the sentinels watch",
                      "end it with the name, as in redis+sentinel://HOST:26379/mymaster");
   }
-  const auto database = url.empty() ? std::uint16_t{0} : parse_uint16(url);
+  const auto database = url.empty() ? std::uint16_t{0} : parse_number<std::uint16_t>(url);
   if (!database)
     throw InputError("the URL's database is not a number", "end it with /0, or omit it");
   if (*database != 0 && redis.topology == Topology::kCluster)

@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <numeric>
 
 #include <boost/algorithm/string/replace.hpp>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "policy/quantities.hpp"
 #include "policy/secrets.hpp"
@@ -126,11 +126,9 @@ double Value::decimal(std::string_view optional_suffix) const {
   std::string_view digits = text();
   if (digits.ends_with(optional_suffix))
     digits = trim(digits.substr(0, digits.size() - optional_suffix.size()));
-  double number = 0;
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  if (error != std::errc{} || end != digits.end() || !std::isfinite(number))
-    fail(fmt::format("{} is not a number", quoted()));
-  return number;
+  const auto number = parse_number<double>(digits);
+  if (!number || !std::isfinite(*number)) fail(fmt::format("{} is not a number", quoted()));
+  return *number;
 }
 
 std::int64_t Value::count(std::int64_t min, std::int64_t max) const {

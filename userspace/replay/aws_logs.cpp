@@ -90,7 +90,7 @@ std::optional<LineReading> CloudFrontLog::read(std::string_view line, LoggedRequ
   if (!end) return unreadable("its date and time are not where CloudFront writes them");
   if (!read_peer(peer, request)) return unreadable("its c-ip is not an address");
   // The time has whole seconds.
-  request.at = start_of_request(*end, std::floor(whole_text_as<double>(seconds).value_or(0)));
+  request.at = start_of_request(*end, std::floor(parse_number<double>(seconds).value_or(0)));
   request.status = parse_status(status).value_or(0);
   request.method = method;
   request.path = path;

@@ -24,7 +24,7 @@ struct AddressField {
   }
   [[nodiscard]] bool has_port() const {
     return !is_list() && text.find(':') != kNotFound && !parse_address(text) &&
-           whole_text_as<unsigned>(text.substr(text.rfind(':') + 1));
+           parse_port(text.substr(text.rfind(':') + 1));
   }
   // The peer is one address, and is always there.
   [[nodiscard]] bool is_header() const {
@@ -92,15 +92,15 @@ bool is_traefik_tail(std::string_view tail) {
   if (!tail.ends_with("ms")) return false;
   for (int word = 0; word < 3; ++word) tail = tail.substr(0, tail.rfind(' '));
   const std::size_t space = tail.rfind(' ');
-  return space != kNotFound && whole_text_as<std::uint64_t>(tail.substr(space + 1));
+  return space != kNotFound && parse_number<std::uint64_t>(tail.substr(space + 1));
 }
 
 // LENGTH SECONDS [UPSTREAM] from ingress-nginx, or rt=SECONDS as nginx's own guides have it.
 std::optional<double> duration_in(std::string_view tail) {
   const std::string_view first = take_word(tail);
-  if (first.starts_with("rt=")) return whole_text_as<double>(first.substr(3));
+  if (first.starts_with("rt=")) return parse_number<double>(first.substr(3));
   const std::string_view second = take_word(tail);
-  return tail.starts_with('[') ? whole_text_as<double>(second) : std::nullopt;
+  return tail.starts_with('[') ? parse_number<double>(second) : std::nullopt;
 }
 
 }  // namespace

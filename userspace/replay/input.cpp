@@ -4,54 +4,54 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ZLIB_CONST
-#include <zlib.h>
-
 #include <system_error>
+#include <utility>
 
 #include "base/input_error.hpp"
 
 namespace headgate::replay {
 namespace {
 
-constexpr unsigned kChunkBytes = 64 * 1024;
+constexpr std::size_t kChunkBytes = 64 * 1024;
+
+std::string read_failure() {
+  return "cannot read the file: " + std::generic_category().message(errno);
+}
 
 }  // namespace
 
 Input::Input(const std::string& path, Progress progress)
     : name_(path == "-" ? "standard input" : path),
       progress_(std::move(progress)),
-      buffer_(kChunkBytes) {
-  const int descriptor =
-      path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+      file_(path == "-" ? ::dup(STDIN_FILENO) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
   struct stat status{};
-  if (descriptor < 0 || ::fstat(descriptor, &status) != 0) {
-    const int error = errno;
-    throw InputError({name_}, "cannot read the file: " + std::generic_category().message(error),
-                     "check the path and its permissions");
-  }
+  if (!file_ || ::fstat(file_.get(), &status) != 0)
+    throw InputError({name_}, read_failure(), "check the path and its permissions");
   if (S_ISREG(status.st_mode)) size_bytes_ = status.st_size;
-  file_.reset(gzdopen(descriptor, "rb"), gzclose);
-  if (!file_) throw std::bad_alloc();
+  buffer_.resize(kChunkBytes);
+  head_ = read_stored();
+  if (is_gzipped(head_)) gzip_.emplace([this] { return read_stored(); });
+}
+
+// Fills the buffer, since a pipe may give less than it takes to tell a format.
+std::string_view Input::read_stored() {
+  if (!head_.empty()) return std::exchange(head_, {});
+  std::size_t filled = 0;
+  for (ssize_t count = 1; count > 0 && filled < buffer_.size();) {
+    count = ::read(file_.get(), buffer_.data() + filled, buffer_.size() - filled);
+    if (count < 0) damage_ = read_failure();
+    if (count > 0) filled += count;
+  }
+  progress_(read_bytes_ += filled, size_bytes_);
+  return {buffer_.data(), filled};
 }
 
 std::string_view Input::available() {
   if (!unread_.empty() || !damage_.empty()) return unread_;
-  const int count = gzread(file_.get(), buffer_.data(), kChunkBytes);
-  const int error = errno;
-  if (count > 0) {
-    unread_ = {buffer_.data(), static_cast<std::size_t>(count)};
-    delivered_bytes_ += count;
-    progress_(size_bytes_ != 0 ? gzoffset(file_.get()) : delivered_bytes_, size_bytes_);
-    return unread_;
-  }
-  int status = Z_OK;
-  gzerror(file_.get(), &status);
-  if (status == Z_ERRNO)
-    damage_ = "cannot read the file: " + std::generic_category().message(error);
-  else if (status != Z_OK)
+  unread_ = gzip_ ? gzip_->read() : read_stored();
+  if (gzip_ && gzip_->is_damaged() && damage_.empty())
     damage_ = "the gzip data is cut short or damaged";
-  return {};
+  return unread_;
 }
 
 }  // namespace headgate::replay

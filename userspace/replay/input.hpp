@@ -3,12 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-struct gzFile_s;
+#include "base/file_descriptor.hpp"
+#include "base/gzip.hpp"
 
 namespace headgate::replay {
 
@@ -20,6 +21,8 @@ class Input {
 
   // "-" is standard input. Throws InputError.
   Input(const std::string& path, Progress progress);
+  Input(const Input&) = delete;
+  Input& operator=(const Input&) = delete;
 
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -32,12 +35,16 @@ class Input {
   [[nodiscard]] const std::string& damage() const { return damage_; }
 
  private:
+  std::string_view read_stored();
+
   std::string name_;
   Progress progress_;
-  std::shared_ptr<gzFile_s> file_;
+  FileDescriptor file_;
+  std::optional<GzipReader> gzip_;
   std::uint64_t size_bytes_ = 0;
-  std::uint64_t delivered_bytes_ = 0;
+  std::uint64_t read_bytes_ = 0;
   std::vector<char> buffer_;
+  std::string_view head_;  // read to tell the format, and not yet passed on
   std::string_view unread_;
   std::string damage_;
 };

@@ -118,7 +118,7 @@ bool is_short_number(const json::value& value) {
   if (value.is_number()) return value.to_number<double>() < kMaxSeconds;
   return value.is_string() &&
          value.get_string().size() < std::string_view("2026-12-25").size() - 1 &&
-         whole_text_as<double>(value.get_string());
+         parse_number<double>(value.get_string());
 }
 
 const json::value* member_at(const json::value& holder, std::string_view pointer) {

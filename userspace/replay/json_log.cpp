@@ -17,7 +17,7 @@ namespace json = boost::json;
 std::optional<double> number_in(const json::value* value) {
   if (value == nullptr) return std::nullopt;
   if (value->is_number()) return value->to_number<double>();
-  return value->is_string() ? whole_text_as<double>(value->get_string()) : std::nullopt;
+  return value->is_string() ? parse_number<double>(value->get_string()) : std::nullopt;
 }
 
 // Caddy has a list of lines for each header. Of an identity, the last line counts.

@@ -1,6 +1,7 @@
 #include "replay/log_fields.hpp"
 
 #include <algorithm>
+#include <charconv>
 #include <cstdint>
 
 #include "base/text.hpp"
@@ -44,7 +45,7 @@ std::optional<std::string_view> take_request_line(std::string_view& text) {
 
 std::optional<int> parse_status(std::string_view text) {
   if (text == "-" || text == "0" || text == "-1") return 0;
-  const auto status = whole_text_as<std::uint16_t>(text);
+  const auto status = parse_number<std::uint16_t>(text);
   return status && text.size() == 3 ? std::optional<int>(*status) : std::nullopt;
 }
 

@@ -2,11 +2,11 @@
 
 // The pieces that the formats of access logs have in common.
 
-#include <charconv>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "base/number.hpp"
 #include "replay/log_line.hpp"
 
 namespace headgate::replay {
@@ -17,14 +17,6 @@ inline LineReading unreadable(std::string_view problem) {
   return {LineReading::Kind::kUnreadable, problem};
 }
 inline constexpr LineReading kNoRequest{LineReading::Kind::kOther};
-
-template <typename Number>
-std::optional<Number> whole_text_as(std::string_view text) {
-  Number number{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
 
 // Servers write "-" for what is absent.
 inline std::string_view unless_dash(std::string_view text) { return text == "-" ? "" : text; }

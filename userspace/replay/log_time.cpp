@@ -1,9 +1,10 @@
 #include "replay/log_time.hpp"
 
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <ctime>
+
+#include "base/number.hpp"
 
 namespace headgate::replay {
 namespace {
@@ -49,9 +50,7 @@ std::optional<Instant> time_since_epoch(double number) {
 }
 
 std::optional<Instant> parse_log_time(std::string_view text) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size()) return time_since_epoch(number);
+  if (const auto number = parse_number<double>(text)) return time_since_epoch(*number);
   std::array<char, 64> terminated{};
   if (text.size() >= terminated.size() || text.find('\0') != std::string_view::npos)
     return std::nullopt;

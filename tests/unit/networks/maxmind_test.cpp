@@ -1,6 +1,7 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/value.hpp>
 #include <cstdio>
+#include <numeric>
 
 #include "fixtures.hpp"
 #include "networks/data_file.hpp"
@@ -86,7 +87,9 @@ TEST(Maxmind, ReadsTheArchiveAsDownloaded) {
   const auto member = [](std::string name, std::string bytes) {
     name.resize(512);
     std::snprintf(&name[124], 12, "%011o", static_cast<unsigned>(bytes.size()));
-    name.replace(257, 5, "ustar");
+    name.replace(257, 8, "ustar  \0", 8);
+    name.replace(148, 8, 8, ' ');
+    std::snprintf(&name[148], 8, "%06o", std::accumulate(name.begin(), name.end(), 0U) % 01000000);
     bytes.resize((bytes.size() + 511) / 512 * 512);
     return name + bytes;
   };
@@ -94,6 +97,8 @@ TEST(Maxmind, ReadsTheArchiveAsDownloaded) {
   const std::string database = member("GeoLite2/a.mmdb", mmdb_with("10.0.0.0/8", geolite_record()));
   EXPECT_EQ(origin_at(load_bytes(gzip(licence + database)), "10.1.2.3"), "AS64500 AQ");
   EXPECT_THAT(input_error_of([&] { load_bytes(licence); }), HasSubstr("holds no .mmdb file"));
+  EXPECT_THAT(input_error_of([&] { load_bytes(licence + database.substr(0, 600)); }),
+              HasSubstr("cut short"));
 }
 
 TEST(Maxmind, RefusesAnotherKindOfDatabase) {

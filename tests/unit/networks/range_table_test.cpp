@@ -71,6 +71,8 @@ TEST(RangeTable, ReadsVendorsLayoutsWithoutAHeader) {
             "2001:db8::,2001:db8::ffff," +
                 ipv6_numbers + ",CA,ON,Ottawa,,45,-75",
             "- US", "- CA"},
+           {"192.0.2.0,192.0.2.255,,3221226239,AU,Australia\n2001:db8::,2001:db8::ffff,,,JP,Japan",
+            "- AU", "- JP"},
            // IP2Location.
            {"0,16777215,-,-\n3221225984,3221226239,AU,Australia\n" + ipv6_numbers + ",JP,Japan",
             "- AU", "- JP"},
