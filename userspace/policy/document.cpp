@@ -21,15 +21,15 @@ constexpr std::size_t kMaxExpandedBytes = 4 * kMaxDocumentBytes;
 constexpr std::size_t kShownLineBytes = 200;
 constexpr std::string_view kDigits = "0123456789";
 
-Node node_at(const YAML::Mark& mark, Node::Kind kind = Node::Kind::kNull) {
+YamlNode node_at(const YAML::Mark& mark, YamlNode::Kind kind = YamlNode::Kind::kNull) {
   return {.kind = kind,
           .line = static_cast<std::size_t>(mark.line + 1),
           .column = static_cast<std::size_t>(mark.column + 1)};
 }
 
 // Whether `next` is the following group of digits in a number such as 1,000.
-bool continues_number(const Node& number, const Node& next) {
-  return number.kind == Node::Kind::kScalar && number.text.size() < 20 &&
+bool continues_number(const YamlNode& number, const YamlNode& next) {
+  return number.kind == YamlNode::Kind::kScalar && number.text.size() < 20 &&
          number.text.find_first_not_of("0123456789,") == std::string::npos &&
          next.line == number.line && next.column == number.column + number.text.size() + 1 &&
          std::min(next.text.find_first_not_of(kDigits), next.text.size()) == 3;
@@ -69,7 +69,7 @@ class Document::Builder : public YAML::EventHandler {
 
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
-    Node node = node_at(mark, Node::Kind::kScalar);
+    YamlNode node = node_at(mark, YamlNode::Kind::kScalar);
     check_tag(node, tag);
     node.text = value;
     node.expanded_bytes += value.size();
@@ -79,7 +79,7 @@ class Document::Builder : public YAML::EventHandler {
 
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
-    open(node_at(mark, Node::Kind::kList), tag, anchor);
+    open(node_at(mark, YamlNode::Kind::kList), tag, anchor);
   }
   void OnSequenceEnd() override {
     rejoin_items(open_.back().node);
@@ -88,7 +88,7 @@ class Document::Builder : public YAML::EventHandler {
 
   void OnMapStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                   YAML::EmitterStyle::value /*style*/) override {
-    open(node_at(mark, Node::Kind::kMapping), tag, anchor);
+    open(node_at(mark, YamlNode::Kind::kMapping), tag, anchor);
   }
   void OnMapEnd() override {
     rejoin_values(open_.back().node);
@@ -98,46 +98,46 @@ class Document::Builder : public YAML::EventHandler {
 
  private:
   struct Open {
-    Node node;
+    YamlNode node;
     YAML::anchor_t anchor;
   };
 
-  [[noreturn]] void fail(const Node& node, const std::string& message,
+  [[noreturn]] void fail(const YamlNode& node, const std::string& message,
                          const std::string& hint = {}) const {
     throw InputError(document_.locate(node), message, hint);
   }
 
-  [[noreturn]] void fail_extra_document(const Node& node) const {
+  [[noreturn]] void fail_extra_document(const YamlNode& node) const {
     fail(node, "more follows the end of the configuration",
          R"(keep to one YAML document: remove the "---" or stray punctuation before this)");
   }
 
-  const Node* keep(Node node) { return &document_.nodes_.emplace_back(std::move(node)); }
+  const YamlNode* keep(YamlNode node) { return &document_.nodes_.emplace_back(std::move(node)); }
 
-  void check_tag(const Node& node, std::string_view tag) const {
+  void check_tag(const YamlNode& node, std::string_view tag) const {
     if (tag.size() > 1 && !tag.starts_with("tag:yaml.org,"))
       fail(node, "YAML tags are not supported", R"(quote a value that starts with "!")");
   }
 
-  void count(const Node& node, const Node& place) {
+  void count(const YamlNode& node, const YamlNode& place) {
     expanded_bytes_ += node.expanded_bytes;
     if (expanded_bytes_ > kMaxExpandedBytes)
       fail(place, "aliases expand the configuration beyond 4 MiB", "use fewer aliases");
   }
 
-  void add(const Node* node, YAML::anchor_t anchor) {
+  void add(const YamlNode* node, YAML::anchor_t anchor) {
     if (anchor != YAML::NullAnchor) anchors_[anchor] = node;
     if (!open_.empty()) {
       open_.back().node.children.push_back(node);
       open_.back().node.expanded_bytes += node->expanded_bytes;
     } else if (documents_ == 1) {
       document_.root_ = node;
-    } else if (node->kind != Node::Kind::kNull) {
+    } else if (node->kind != YamlNode::Kind::kNull) {
       fail_extra_document(*node);
     }
   }
 
-  void open(Node node, std::string_view tag, YAML::anchor_t anchor) {
+  void open(YamlNode node, std::string_view tag, YAML::anchor_t anchor) {
     check_tag(node, tag);
     if (open_.size() == kMaxDepth)
       fail(node, fmt::format("nested more than {} levels deep", kMaxDepth));
@@ -150,19 +150,19 @@ class Document::Builder : public YAML::EventHandler {
     add(keep(std::move(closed.node)), closed.anchor);
   }
 
-  const Node* joined(const Node& number, const Node& next) {
-    Node whole = number;
+  const YamlNode* joined(const YamlNode& number, const YamlNode& next) {
+    YamlNode whole = number;
     whole.text += "," + next.text;
     return keep(std::move(whole));
   }
 
   // YAML splits [1,000/day] at the comma. [80,443] is two items, so a unit must follow.
-  void rejoin_items(Node& list) {
-    std::vector<const Node*> items;
-    for (const Node* item : list.children) {
+  void rejoin_items(YamlNode& list) {
+    std::vector<const YamlNode*> items;
+    for (const YamlNode* item : list.children) {
       const bool has_unit = item->text.size() > 3 && item->text[3] != '-' &&
                             item->text.find_first_not_of(kDigits) == 3;
-      for (const Node* group = item;
+      for (const YamlNode* group = item;
            has_unit && !items.empty() && continues_number(*items.back(), *group);
            items.pop_back()) {
         group = items.back();
@@ -174,12 +174,12 @@ class Document::Builder : public YAML::EventHandler {
   }
 
   // Likewise {rate: 1,000/day}, where the rest of the number becomes a key with no value.
-  void rejoin_values(Node& mapping) {
-    std::vector<const Node*> pairs;
+  void rejoin_values(YamlNode& mapping) {
+    std::vector<const YamlNode*> pairs;
     for (std::size_t i = 0; i + 1 < mapping.children.size(); i += 2) {
-      const Node* key = mapping.children[i];
-      const Node* value = mapping.children[i + 1];
-      if (!pairs.empty() && value->kind == Node::Kind::kNull &&
+      const YamlNode* key = mapping.children[i];
+      const YamlNode* value = mapping.children[i + 1];
+      if (!pairs.empty() && value->kind == YamlNode::Kind::kNull &&
           continues_number(*pairs.back(), *key)) {
         pairs.back() = joined(*pairs.back(), *key);
       } else {
@@ -189,14 +189,14 @@ class Document::Builder : public YAML::EventHandler {
     mapping.children = std::move(pairs);
   }
 
-  void resolve_keys(Node& mapping) const {
-    std::map<std::string_view, const Node*> seen;
-    std::vector<const Node*> pairs;
-    std::vector<const Node*> merged;
+  void resolve_keys(YamlNode& mapping) const {
+    std::map<std::string_view, const YamlNode*> seen;
+    std::vector<const YamlNode*> pairs;
+    std::vector<const YamlNode*> merged;
     for (std::size_t i = 0; i < mapping.children.size(); i += 2) {
-      const Node* key = mapping.children[i];
-      const Node* value = mapping.children[i + 1];
-      if (key->kind != Node::Kind::kScalar)
+      const YamlNode* key = mapping.children[i];
+      const YamlNode* value = mapping.children[i + 1];
+      if (key->kind != YamlNode::Kind::kScalar)
         fail(*key, "a key must be a word", "quote a value that holds a bracket or a colon");
       if (const auto [first, is_new] = seen.emplace(key->text, key); !is_new) {
         fail(*key, fmt::format("key {} appears twice", quote(conceal_secrets(key->text))),
@@ -205,13 +205,13 @@ class Document::Builder : public YAML::EventHandler {
       if (key->text != "<<") {
         pairs.insert(pairs.end(), {key, value});
       } else {
-        merged = value->kind == Node::Kind::kList ? value->children : std::vector{value};
+        merged = value->kind == YamlNode::Kind::kList ? value->children : std::vector{value};
       }
     }
-    for (const Node* other : merged) {
-      if (other->kind != Node::Kind::kMapping) fail(*other, R"("<<" can merge only mappings)");
+    for (const YamlNode* other : merged) {
+      if (other->kind != YamlNode::Kind::kMapping) fail(*other, R"("<<" can merge only mappings)");
       for (std::size_t i = 0; i < other->children.size(); i += 2) {
-        const Node* key = other->children[i];
+        const YamlNode* key = other->children[i];
         if (seen.emplace(key->text, key).second)
           pairs.insert(pairs.end(), {key, other->children[i + 1]});
       }
@@ -221,7 +221,7 @@ class Document::Builder : public YAML::EventHandler {
 
   Document& document_;
   std::vector<Open> open_;
-  std::map<YAML::anchor_t, const Node*> anchors_;
+  std::map<YAML::anchor_t, const YamlNode*> anchors_;
   std::size_t expanded_bytes_ = 0;
   int documents_ = 0;
 };
@@ -259,14 +259,14 @@ Document::Document(std::string file_name, std::string_view bytes)
   }
 }
 
-Location Document::locate(const Node& node) const {
+Location Document::locate(const YamlNode& node) const {
   Location where{.file = file_name_,
                  .line = node.line,
                  .column = node.column,
                  .width = std::max<std::size_t>(node.text.size(), 1)};
   if (node.line == 0 || node.line > shown_lines_.size()) return where;
   where.line_text = shown_lines_[node.line - 1];
-  if (node.kind == Node::Kind::kScalar && node.column - 1 < where.line_text.size()) {
+  if (node.kind == YamlNode::Kind::kScalar && node.column - 1 < where.line_text.size()) {
     const char first = where.line_text[node.column - 1];
     if (first == '"' || first == '\'') where.width += 2;
   }

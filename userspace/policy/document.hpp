@@ -12,12 +12,12 @@ namespace headgate::config {
 
 inline constexpr std::size_t kMaxDocumentBytes = 1 << 20;
 
-struct Node {
+struct YamlNode {
   enum class Kind : std::uint8_t { kNull, kScalar, kList, kMapping };
   Kind kind = Kind::kNull;
   std::string text;
   // A mapping's alternate between key and value. An alias points at the node that it names.
-  std::vector<const Node*> children;
+  std::vector<const YamlNode*> children;
   std::size_t line = 0;
   std::size_t column = 0;
   std::size_t expanded_bytes = 1;  // roughly, with every alias written out
@@ -32,17 +32,17 @@ class Document {
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
 
-  [[nodiscard]] const Node& root() const { return *root_; }
+  [[nodiscard]] const YamlNode& root() const { return *root_; }
   // The line that it shows has its secrets concealed.
-  [[nodiscard]] Location locate(const Node& node) const;
+  [[nodiscard]] Location locate(const YamlNode& node) const;
 
  private:
   class Builder;
 
   std::string file_name_;
   std::vector<std::string> shown_lines_;
-  std::deque<Node> nodes_;
-  const Node* root_ = nullptr;
+  std::deque<YamlNode> nodes_;
+  const YamlNode* root_ = nullptr;
 };
 
 }  // namespace headgate::config

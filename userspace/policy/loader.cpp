@@ -95,7 +95,7 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
   const Mapping keys(
       {document, document.root(), "the configuration"}, "the configuration",
       {"clients", "edge", "api", "store", "tiers", "routes", "bans", "anomalies", "log"});
-  const Node absent;
+  const YamlNode absent;
   const auto section = [&](std::string_view key) {
     return keys.find(key).value_or(Value(document, absent, key));
   };

@@ -28,10 +28,10 @@ std::string without_password(const std::string& text) {
 }
 
 // From the document and not the text, so that aliases are written out and can be changed apart.
-YAML::Node editable(const Node& node, int depth = 0) {
-  if (node.kind == Node::Kind::kNull) return YAML::Node(YAML::NodeType::Null);
-  if (node.kind == Node::Kind::kScalar) return YAML::Node(without_password(node.text));
-  const bool is_list = node.kind == Node::Kind::kList;
+YAML::Node editable(const YamlNode& node, int depth = 0) {
+  if (node.kind == YamlNode::Kind::kNull) return YAML::Node(YAML::NodeType::Null);
+  if (node.kind == YamlNode::Kind::kScalar) return YAML::Node(without_password(node.text));
+  const bool is_list = node.kind == YamlNode::Kind::kList;
   YAML::Node copy(is_list ? YAML::NodeType::Sequence : YAML::NodeType::Map);
   for (std::size_t i = 0; i < node.children.size(); i += is_list ? 1 : 2) {
     if (is_list)
@@ -39,7 +39,9 @@ YAML::Node editable(const Node& node, int depth = 0) {
     else
       copy.force_insert(node.children[i]->text, editable(*node.children[i + 1], depth + 1));
   }
-  const auto is_scalar = [](const Node* child) { return child->kind == Node::Kind::kScalar; };
+  const auto is_scalar = [](const YamlNode* child) {
+    return child->kind == YamlNode::Kind::kScalar;
+  };
   if (depth > 1 && std::ranges::all_of(node.children, is_scalar))
     copy.SetStyle(YAML::EmitterStyle::Flow);
   return copy;

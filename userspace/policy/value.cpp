@@ -96,7 +96,7 @@ std::string_view Value::text() const {
     fail(fmt::format("{} takes a plain value here, not a mapping", key_),
          "quote a value that holds a colon");
   }
-  if (node_->kind == Node::Kind::kList)
+  if (node_->kind == YamlNode::Kind::kList)
     fail(fmt::format("{} takes a plain value here, not a list", key_), "remove the brackets");
   return trim(node_->text);
 }
@@ -159,10 +159,10 @@ std::size_t Value::index_in(Words words) const {
 
 std::vector<Value> Value::items(std::size_t max) const {
   if (is_null()) return {};
-  if (node_->kind != Node::Kind::kList) return {*this};
+  if (node_->kind != YamlNode::Kind::kList) return {*this};
   std::vector<Value> items;
   items.reserve(node_->children.size());
-  for (const Node* child : node_->children) items.emplace_back(*document_, *child, key_);
+  for (const YamlNode* child : node_->children) items.emplace_back(*document_, *child, key_);
   if (items.size() > max)
     items[max].fail(fmt::format("{} has {} items, and the most is {}", key_, items.size(), max));
   return items;
@@ -175,7 +175,7 @@ std::vector<std::pair<Value, Value>> Value::entries() const {
   }
   std::vector<std::pair<Value, Value>> entries;
   for (std::size_t i = 0; i < node_->children.size(); i += 2) {
-    const Node& key = *node_->children[i];
+    const YamlNode& key = *node_->children[i];
     entries.emplace_back(Value(*document_, key, key_),
                          Value(*document_, *node_->children[i + 1], key.text));
   }

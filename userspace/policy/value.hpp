@@ -20,15 +20,15 @@ using Words = std::span<const std::string_view>;
 // that points at the node.
 class Value {
  public:
-  Value(const Document& document, const Node& node, std::string_view key)
+  Value(const Document& document, const YamlNode& node, std::string_view key)
       : document_(&document), node_(&node), key_(key) {}
 
   [[nodiscard]] std::string_view key() const { return key_; }
   [[nodiscard]] Location where() const { return document_->locate(*node_); }
   [[noreturn]] void fail(const std::string& message, const std::string& hint = {}) const;
 
-  [[nodiscard]] bool is_null() const { return node_->kind == Node::Kind::kNull; }
-  [[nodiscard]] bool is_mapping() const { return node_->kind == Node::Kind::kMapping; }
+  [[nodiscard]] bool is_null() const { return node_->kind == YamlNode::Kind::kNull; }
+  [[nodiscard]] bool is_mapping() const { return node_->kind == YamlNode::Kind::kMapping; }
   [[nodiscard]] bool is_word(std::string_view word) const;
 
   [[nodiscard]] std::string_view text() const;
@@ -72,7 +72,7 @@ class Value {
                                  std::string hint) const;
 
   const Document* document_;
-  const Node* node_;
+  const YamlNode* node_;
   std::string_view key_;
 };
 

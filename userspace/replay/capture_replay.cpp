@@ -5,9 +5,9 @@
 
 #include "edge/sandbox.hpp"
 #include "replay/capture_reader.hpp"
-#include "replay/demand.hpp"
-#include "replay/refusal_tally.hpp"
+#include "replay/limit_suggester.hpp"
 #include "replay/replay.hpp"
+#include "replay/top_refused.hpp"
 
 namespace headgate::replay {
 namespace {
@@ -51,19 +51,20 @@ class CaptureCheck {
 };
 
 // Measures what each address asks of each rule.
-class EdgeDemand {
+class RuleSuggester {
  public:
-  explicit EdgeDemand(const Policy& policy) : policy_(policy) {
+  explicit RuleSuggester(const Policy& policy) : policy_(policy) {
     for (const EdgeRule& rule : policy.edge.rules) {
       const auto first = std::ranges::find(rule.limits, EdgePer::kIp, &EdgeLimit::per);
       const bool has_one = first != rule.limits.end();
       const bool blocks = std::ranges::count(rule.limits, 0U, &EdgeLimit::count) != 0;
       const bool counts_bytes = has_one && first->unit == EdgeUnit::kBytes;
-      demand_.add_group({.at_edge = true,
-                         .name = rule.name,
-                         .counts_bytes = counts_bytes,
-                         .shadow = has_one ? first->shadow
-                                           : std::ranges::any_of(rule.limits, &EdgeLimit::shadow)});
+      suggester_.add_group({.at_edge = true,
+                            .name = rule.name,
+                            .counts_bytes = counts_bytes,
+                            .shadow = has_one
+                                          ? first->shadow
+                                          : std::ranges::any_of(rule.limits, &EdgeLimit::shadow)});
       rules_.push_back(
           {.takes_suggestion = !blocks && (has_one || rule.limits.size() < kMaxLimitsPerEdgeRule),
            .counts_bytes = counts_bytes});
@@ -73,11 +74,11 @@ class EdgeDemand {
   void charge(const EdgeRule& rule, const CapturedFrame& frame, std::chrono::nanoseconds time) {
     const std::size_t number = &rule - policy_.edge.rules.data();
     if (!rules_[number].takes_suggestion || policy_.clients.proxies.contains(frame.source)) return;
-    demand_.charge(number, to_string(client_prefix(frame.source, policy_.clients.ipv6_prefix)),
-                   time, rules_[number].counts_bytes ? frame.bytes.size() : 1);
+    suggester_.charge(number, to_string(client_prefix(frame.source, policy_.clients.ipv6_prefix)),
+                      time, rules_[number].counts_bytes ? frame.bytes.size() : 1);
   }
 
-  void suggest(double share, Report& report) const { demand_.suggest(share, report); }
+  void suggest(double share, Report& report) const { suggester_.suggest(share, report); }
 
  private:
   struct Rule {
@@ -85,7 +86,7 @@ class EdgeDemand {
     bool counts_bytes;
   };
   const Policy& policy_;
-  Demand demand_;
+  LimitSuggester suggester_;
   std::vector<Rule> rules_;
 };
 
@@ -117,8 +118,8 @@ void replay_capture(Input& input, const Options& options, Report& report) {
   CaptureReader reader(input, report);
   const EdgePlan plan(options.policy, report.warnings);
   Sandbox sandbox(plan, reader.framing());
-  EdgeDemand demand(policy);
-  RefusalTally tally;
+  RuleSuggester suggester(policy);
+  TopRefused top_refused;
   CaptureCheck check;
 
   std::chrono::nanoseconds clock{};
@@ -143,20 +144,20 @@ void replay_capture(Input& input, const Options& options, Report& report) {
     ++(outcome.dropped ? report.refused : report.passed);
     check.see(*frame);
     if (outcome.dropped && frame->is_ip)
-      tally.add(to_string(client_prefix(frame->source, policy.clients.ipv6_prefix)));
+      top_refused.add(to_string(client_prefix(frame->source, policy.clients.ipv6_prefix)));
     if (options.suggest_for_share && outcome.rule != nullptr)
-      demand.charge(*outcome.rule, *frame, clock);
+      suggester.charge(*outcome.rule, *frame, clock);
   }
 
   check.warn(report);
   report_edge_counts(policy, sandbox.stats(), report);
-  tally.report(report, kMostRefusedClients);
+  top_refused.report(report, kMostRefusedClients);
   for (ClientFigures& client : report.most_refused) {
     Explanation found = plan.explain({parse_prefix(client.client)->base});
     client.origin = found.origin;
     client.asn_name = std::move(found.asn_name);
   }
-  if (options.suggest_for_share) demand.suggest(*options.suggest_for_share, report);
+  if (options.suggest_for_share) suggester.suggest(*options.suggest_for_share, report);
 }
 
 }  // namespace headgate::replay

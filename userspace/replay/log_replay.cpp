@@ -6,11 +6,11 @@
 
 #include "base/text.hpp"
 #include "limits/client_address.hpp"
-#include "replay/demand.hpp"
+#include "replay/limit_suggester.hpp"
 #include "replay/log_fields.hpp"
 #include "replay/log_reader.hpp"
-#include "replay/refusal_tally.hpp"
 #include "replay/replay.hpp"
+#include "replay/top_refused.hpp"
 #include "replay/trial.hpp"
 #include "store/counters/counters.hpp"
 
@@ -27,9 +27,9 @@ std::span<const ApiKey> known_keys(const Options& options) {
 
 // Admits everything, and measures what each caller asks of its tier. A second decider runs on it,
 // so that callers, costs and exemptions are the real ones, and no refusal or ban hides a request.
-class TierDemand final : public CounterStore {
+class TierSuggester final : public CounterStore {
  public:
-  TierDemand(const Options& options, const Clock& clock)
+  TierSuggester(const Options& options, const Clock& clock)
       : clock_(clock), trial_(measuring(*options.policy), known_keys(options), *this, clock) {}
 
   void measure(CheckRequest request) {
@@ -37,7 +37,7 @@ class TierDemand final : public CounterStore {
     trial_.decider().check(request, [](const Decision& /*decision*/) {});
   }
 
-  void suggest(double share, Report& report) const { demand_.suggest(share, report); }
+  void suggest(double share, Report& report) const { suggester_.suggest(share, report); }
 
  private:
   // Each tier gets one limit, whose counter_id is the number of its group.
@@ -63,7 +63,7 @@ class TierDemand final : public CounterStore {
       tier.limits.clear();
       if (tier.unlimited || blocks) continue;
       tier.limits.push_back({.name = name,
-                             .counter_id = demand_.add_group({.name = name, .shadow = shadow}),
+                             .counter_id = suggester_.add_group({.name = name, .shadow = shadow}),
                              .count = kMaxAmount,
                              .burst = kMaxAmount,
                              .period = {std::chrono::seconds(1)}});
@@ -76,8 +76,8 @@ class TierDemand final : public CounterStore {
     transaction.admitted = true;
     for (Charge& charge : transaction.charges) {
       charge.remaining = kMaxAmount;
-      demand_.charge(charge.limit->counter_id, charge.subject, transaction.at.time_since_epoch(),
-                     charge.amount);
+      suggester_.charge(charge.limit->counter_id, charge.subject, transaction.at.time_since_epoch(),
+                        charge.amount);
     }
     done();
   }
@@ -85,7 +85,7 @@ class TierDemand final : public CounterStore {
   void reset(Transaction& /*transaction*/, Done done) override { done(); }
 
   Clock clock_;
-  Demand demand_;
+  LimitSuggester suggester_;
   Trial trial_;
 };
 
@@ -137,7 +137,7 @@ class LogReplay {
         counters_({.max_memory_bytes = options.policy->store.max_memory_bytes}, nullptr, clock_),
         store_(counters_.store_for(unused_loop_)),
         trial_(options.policy, known_keys(options), *store_, clock_) {
-    if (options.suggest_for_share) demand_.emplace(options, clock_);
+    if (options.suggest_for_share) suggester_.emplace(options, clock_);
   }
 
   // Throws RequestError.
@@ -163,7 +163,7 @@ class LogReplay {
     }
     trial_.flush_bans();
     count_omissions(logged);
-    if (demand_) demand_->measure(request);
+    if (suggester_) suggester_->measure(request);
     if ((report_.passed + report_.refused) % kRequestsBetweenUpkeep == 0) {
       trial_.forget_expired(report_.last_at);
       counters_.save();
@@ -186,7 +186,7 @@ class LogReplay {
       if (refused != 0)
         report_.limits.push_back({.limit = limit, .shadow = true, .refused = refused});
     }
-    tally_.report(report_, kMostRefusedClients);
+    top_refused_.report(report_, kMostRefusedClients);
     if (const std::uint64_t evictions = counters_.health().evictions; evictions != 0) {
       report_.warnings.push_back(
           fmt::format("{} counters were evicted: they outgrew store.max_memory", evictions));
@@ -200,7 +200,7 @@ class LogReplay {
       report_.warnings.push_back(fmt::format(
           "{} requests came through a proxy, and the log does not say from whom", without_client_));
     }
-    if (demand_) demand_->suggest(*options_.suggest_for_share, report_);
+    if (suggester_) suggester_->suggest(*options_.suggest_for_share, report_);
   }
 
  private:
@@ -219,7 +219,7 @@ class LogReplay {
       return;
     }
     ++report_.refused;
-    tally_.add(decision.subject);
+    top_refused_.add(decision.subject);
     if (decision.result == Result::kBanned) ++refused_by_["ban"];
     for (const LimitStanding& standing : decision.limits) {
       if (standing.violated) ++refused_by_[standing.limit->name];
@@ -234,8 +234,8 @@ class LogReplay {
   Counters counters_;
   std::unique_ptr<CounterStore> store_;
   Trial trial_;
-  std::optional<TierDemand> demand_;
-  RefusalTally tally_;
+  std::optional<TierSuggester> suggester_;
+  TopRefused top_refused_;
   std::map<std::string, std::uint64_t> refused_by_;
   std::string ticket_;
   std::uint64_t without_path_ = 0;

@@ -120,8 +120,8 @@ TEST(Loader, ReadsRedisUrls) {
   using Topology = RedisPolicy::Topology;
   const std::pair<std::string, RedisPolicy> cases[] = {
       {"redis://db", {.hosts = {{"db", 6379}}}},
-      {"rediss://me:p%40:/s@[::1]:7/2",
-       {.hosts = {{"::1", 7}}, .database = 2, .user = "me", .password = "p@:/s", .tls = true}},
+      {"rediss://me:p%40:/s+@[::1]:7/2",
+       {.hosts = {{"::1", 7}}, .database = 2, .user = "me", .password = "p@:/s+", .tls = true}},
       {"redis+cluster://a:1, b",
        {.topology = Topology::kCluster, .hosts = {{"a", 1}, {"b", 6379}}}},
       {"valkeys+sentinel://:p@a,b:2/main/1",

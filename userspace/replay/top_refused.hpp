@@ -11,7 +11,7 @@ namespace headgate::replay {
 
 // Finds the most refused clients in bounded memory (Misra and Gries). Counts are exact until the
 // table first fills; after that one may be short, by under 1/50,000 of all refusals.
-class RefusalTally {
+class TopRefused {
  public:
   void add(std::string_view client);
   void report(Report& report, std::size_t at_most) const;

@@ -12,12 +12,12 @@
 namespace headgate::replay {
 
 // Finds token buckets that a share of the clients never empty, in one pass. For each client and
-// each of a ladder of round rates it keeps the deepest that a bottomless bucket was drawn, which is
+// each round candidate rate it keeps the deepest that a bottomless bucket was drawn, which is
 // exactly the burst that the client needs at that rate. Beyond kMaxClients it keeps a sample.
-class Demand {
+class LimitSuggester {
  public:
   static constexpr std::size_t kMaxClients = 100'000;
-  static constexpr std::size_t kRungs = 28;
+  static constexpr std::size_t kCandidates = 28;
 
   // A rule or a tier. Returns its number.
   std::size_t add_group(const ClientLimit& limit);
@@ -31,7 +31,7 @@ class Demand {
 
  private:
   // In units so small that a rate drains a whole number of them each nanosecond.
-  using Depths = std::array<double, kRungs>;
+  using Depths = std::array<double, kCandidates>;
   struct Client {
     std::chrono::nanoseconds last{};
     Depths depth{};

@@ -1,4 +1,4 @@
-#include "replay/refusal_tally.hpp"
+#include "replay/top_refused.hpp"
 
 #include <fmt/format.h>
 
@@ -13,7 +13,7 @@ constexpr std::size_t kMaxTalliedClients = 100'000;
 
 }  // namespace
 
-void RefusalTally::add(std::string_view client) {
+void TopRefused::add(std::string_view client) {
   key_ = client;
   Count& count = counts_[key_];
   ++count.refused;
@@ -22,7 +22,7 @@ void RefusalTally::add(std::string_view client) {
 }
 
 // Taking the median from every weight frees at least half of the table.
-void RefusalTally::make_room() {
+void TopRefused::make_room() {
   std::vector<std::uint64_t> weights;
   weights.reserve(counts_.size());
   for (const auto& [client, count] : counts_) weights.push_back(count.weight);
@@ -33,7 +33,7 @@ void RefusalTally::make_room() {
   most_missed_ += *middle;
 }
 
-void RefusalTally::report(Report& report, std::size_t at_most) const {
+void TopRefused::report(Report& report, std::size_t at_most) const {
   std::vector<const decltype(counts_)::value_type*> entries;
   entries.reserve(counts_.size());
   for (const auto& entry : counts_) entries.push_back(&entry);

@@ -1,4 +1,4 @@
-#include "replay/demand.hpp"
+#include "replay/limit_suggester.hpp"
 
 #include <xxhash.h>
 
@@ -9,15 +9,15 @@ namespace headgate::replay {
 namespace {
 
 // Requests, packets or kilobytes a minute: 1 to 20 a minute, then 1 to 20 million a second.
-constexpr auto kLadder = [] {
+constexpr auto kCandidateRates = [] {
   constexpr std::array<double, 3> kSteps{1, 2, 5};
-  std::array<double, Demand::kRungs> ladder{1, 2, 5, 10, 20};
+  std::array<double, LimitSuggester::kCandidates> rates{1, 2, 5, 10, 20};
   double decade = 60;
-  for (std::size_t i = 0; i + 5 < ladder.size(); ++i) {
-    ladder[i + 5] = decade * kSteps[i % 3];
+  for (std::size_t i = 0; i + 5 < rates.size(); ++i) {
+    rates[i + 5] = decade * kSteps[i % 3];
     if (i % 3 == 2) decade *= 10;
   }
-  return ladder;
+  return rates;
 }();
 
 constexpr double kNanosPerMinute = 60e9;
@@ -45,13 +45,13 @@ std::size_t count_distinct(std::vector<std::uint64_t> hashes, std::uint64_t high
 
 }  // namespace
 
-std::size_t Demand::add_group(const ClientLimit& limit) {
+std::size_t LimitSuggester::add_group(const ClientLimit& limit) {
   groups_.push_back({limit});
   return groups_.size() - 1;
 }
 
-void Demand::charge(std::size_t group, std::string_view client, std::chrono::nanoseconds time,
-                    std::uint64_t amount) {
+void LimitSuggester::charge(std::size_t group, std::string_view client,
+                            std::chrono::nanoseconds time, std::uint64_t amount) {
   Group& measured = groups_[group];
   const std::uint64_t hash = XXH3_64bits(client.data(), client.size());
   if (hash > measured.highest_hash) return;
@@ -60,15 +60,16 @@ void Demand::charge(std::size_t group, std::string_view client, std::chrono::nan
   const auto waited_ns = static_cast<double>((time - state.last).count());
   const double drawn = static_cast<double>(amount) * depth_of_one(measured.limit);
   state.last = time;
-  for (std::size_t rung = 0; rung < kRungs; ++rung) {
-    state.depth[rung] = std::max(state.depth[rung] - kLadder[rung] * waited_ns, 0.0) + drawn;
-    state.deepest[rung] = std::max(state.deepest[rung], state.depth[rung]);
+  for (std::size_t candidate = 0; candidate < kCandidates; ++candidate) {
+    state.depth[candidate] =
+        std::max(state.depth[candidate] - kCandidateRates[candidate] * waited_ns, 0.0) + drawn;
+    state.deepest[candidate] = std::max(state.deepest[candidate], state.depth[candidate]);
   }
   if (is_new && ++clients_ > kMaxClients) thin_largest_group();
 }
 
 // By hash, so that a client who stays has been measured from the start.
-void Demand::thin_largest_group() {
+void LimitSuggester::thin_largest_group() {
   Group& largest = *std::ranges::max_element(
       groups_, {}, [](const Group& group) { return group.clients.size(); });
   largest.highest_hash -= largest.highest_hash / 4;
@@ -76,8 +77,8 @@ void Demand::thin_largest_group() {
                             [&](const auto& entry) { return entry.first > largest.highest_hash; });
 }
 
-Suggestion Demand::fit(const Group& group, double share_over, Micros longest_refill,
-                       std::vector<std::uint64_t>& over) {
+Suggestion LimitSuggester::fit(const Group& group, double share_over, Micros longest_refill,
+                               std::vector<std::uint64_t>& over) {
   Suggestion result{.limit = group.limit,
                     .clients = group.clients.size(),
                     .clients_under = group.clients.size(),
@@ -86,31 +87,32 @@ Suggestion Demand::fit(const Group& group, double share_over, Micros longest_ref
       std::min(most_over(result.clients, share_over, result.sampled), result.clients - 1);
   const auto refill_ns = static_cast<double>(std::chrono::nanoseconds(longest_refill).count());
 
-  std::size_t rung = 0;
+  std::size_t candidate = 0;
   double needed = 0;
-  for (std::vector<double> depths;; ++rung) {
+  for (std::vector<double> depths;; ++candidate) {
     depths.clear();
-    for (const auto& [hash, client] : group.clients) depths.push_back(client.deepest[rung]);
+    for (const auto& [hash, client] : group.clients) depths.push_back(client.deepest[candidate]);
     const auto last_under = depths.end() - 1 - static_cast<std::ptrdiff_t>(may_be_over);
     std::nth_element(depths.begin(), last_under, depths.end());
     needed = *last_under;
-    if (needed <= kLadder[rung] * refill_ns || rung + 1 == kRungs) break;
+    if (needed <= kCandidateRates[candidate] * refill_ns || candidate + 1 == kCandidates) break;
   }
 
   ClientLimit& limit = result.limit;
   const double one = depth_of_one(limit);
-  limit.per_minute = static_cast<std::uint64_t>(kLadder[rung] * (kNanosPerMinute / one));
+  limit.per_minute =
+      static_cast<std::uint64_t>(kCandidateRates[candidate] * (kNanosPerMinute / one));
   limit.burst = std::max(static_cast<std::uint64_t>(std::ceil(needed / one)),
                          limit.counts_bytes ? kLeastBurstBytes : 1);
   for (const auto& [hash, client] : group.clients) {
-    if (client.deepest[rung] <= static_cast<double>(limit.burst) * one) continue;
+    if (client.deepest[candidate] <= static_cast<double>(limit.burst) * one) continue;
     over.push_back(hash);
     --result.clients_under;
   }
   return result;
 }
 
-void Demand::suggest(double share, Report& report) const {
+void LimitSuggester::suggest(double share, Report& report) const {
   // Otherwise a large burst could cover all of a short file, and say nothing about the rate.
   const Micros longest_refill =
       std::clamp<Micros>(report.span() / 10, std::chrono::seconds(1), std::chrono::minutes(1));
