@@ -1,2 +1,20 @@
-# The quick run. scripts/fuzz builds the same targets for libFuzzer, from libfuzzer/.
-headgate_test(fuzz headgate_api headgate_replay)
+# The executable's own parsers are in no library.
+file(GLOB key_file_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/userspace/cli/key_file*.cpp)
+file(GLOB targets CONFIGURE_DEPENDS *.cpp)
+list(FILTER targets EXCLUDE REGEX "(_test|libfuzzer_entry).cpp$")
+add_library(fuzz_targets STATIC ${targets} ${key_file_sources})
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(fuzz_targets PUBLIC headgate_api headgate_registry headgate_replay Boost::json)
+
+if(HEADGATE_SANITIZE MATCHES fuzzer-no-link)
+  # What scripts/fuzz builds.
+  add_executable(fuzzer libfuzzer_entry.cpp)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets -fsanitize=fuzzer)
+  set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+else()
+  target_compile_options(fuzz_targets PRIVATE -O0)
+  add_executable(fuzz_test seeded_test.cpp)
+  target_link_libraries(fuzz_test PRIVATE fuzz_targets GTest::gmock_main)
+  set_target_properties(fuzz_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  add_test(NAME fuzz COMMAND fuzz_test)
+endif()

@@ -1,6 +1,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "fuzz/targets.hpp"
 #include "networks/data_file.hpp"
@@ -106,7 +108,61 @@ std::string small_libloc_database() {
   return bytes.append("Example").append(1, '\0');
 }
 
+bool check_maxmind_database(std::string_view stored) {
+  const auto layer = unless_refused([&] {
+    std::string bytes = is_gzipped(stored) ? gunzip(stored, kTableName) : std::string(stored);
+    return read_maxmind_database(std::move(bytes), kTableName);
+  });
+  if (layer) check_order(layer->segments);
+  return layer.has_value();
+}
+
+// 128.0.0.0/1 is AS64500. A value's first byte has its type in three bits, and its size in five.
+std::string small_maxmind_database() {
+  using namespace std::string_literals;
+  std::string bytes = "\0\0\1\0\0\x11"s + std::string(16, '\0');
+  const auto add = [&](std::string_view key, const std::string& value) {
+    bytes.append(1, static_cast<char>(0x40 | key.size())).append(key).append(value);
+  };
+  bytes += '\xe1';
+  add("autonomous_system_number", "\xc2\xfb\xf4");
+  bytes += "\xab\xcd\xefMaxMind.com\xe9";
+  add("node_count", "\xc1\1");
+  add("record_size", "\xa1\x18");
+  add("ip_version", "\xa1\4");
+  add("database_type", "\x41t");
+  add("languages", "\0\4"s);
+  add("binary_format_major_version", "\xa1\2");
+  add("binary_format_minor_version", "\xa0");
+  add("build_epoch", "\1\2\1");
+  add("description", "\xe0");
+  return bytes;
+}
+
+std::string in_tar_archive(const std::string& database) {
+  std::string header = "a.mmdb";
+  header.resize(512);
+  header.replace(124, 11, fmt::format("{:011o}", database.size()));
+  header.replace(257, 7, "ustar  ").replace(148, 8, 8, ' ');
+  header.replace(148, 7, fmt::format("{:07o}", std::accumulate(header.begin(), header.end(), 0)));
+  return (header + database).append(512 - database.size(), '\0');
+}
+
 }  // namespace
+
+Target maxmind_databases() {
+  const std::string database = small_maxmind_database();
+  return {"maxmind_databases",
+          check_maxmind_database,
+          {database, in_tar_archive(database)},
+          {"\xe1", "\x20",
+           "\x47"
+           "country",
+           "\x48iso_code",
+           "\x43"
+           "asn",
+           "\x1f\x8b\x08"}};
+}
 
 Target range_files() {
   return {"range_files",

@@ -1,11 +1,9 @@
 #include <fmt/chrono.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
-#include "base/file_descriptor.hpp"
 #include "fuzz/targets.hpp"
 #include "limits/client_address.hpp"
 #include "replay/capture_reader.hpp"
@@ -50,11 +48,14 @@ void check_hostile_client(replay::LogLineParser& parser, std::string_view sent) 
                                .user = fmt::format("u{}u", sent),
                                .user_is_login = true};
   require(
-      request_in(parser, fmt::format(
-          R"(192.0.2.1 - u{0}u [25/Dec/2026:19:00:00 +0100] "GET /{0} HTTP/1.1" 200 5 "{0}" "{0}")",
-          as_logged(sent, false))) == expected,
+      request_in(
+          parser,
+          fmt::format(
+              R"(192.0.2.1 - u{0}u [25/Dec/2026:19:00:00 +0100] "GET /{0} HTTP/1.1" 200 5 "{0}" "{0}")",
+              as_logged(sent, false))) == expected,
       "a client cannot forge a field of the combined format");
-  require(request_in(parser,
+  require(request_in(
+              parser,
               fmt::format(R"({{"msec":"1798221600.000","remote_addr":"192.0.2.1",)"
                           R"("remote_user":"u{0}u","request":"GET /{0} HTTP/1.1","status":200}})",
                           as_logged(sent, true))) == expected,
@@ -62,7 +63,8 @@ void check_hostile_client(replay::LogLineParser& parser, std::string_view sent) 
 }
 
 bool check_log_line(std::string_view line) {
-  replay::LogLineParser parser(ApiPolicy{.key_header = "X-API-Key", .ip_header = "X-Forwarded-For"});
+  replay::LogLineParser parser(
+      ApiPolicy{.key_header = "X-API-Key", .ip_header = "X-Forwarded-For"});
   check_hostile_client(parser, line);
   if (const auto at = replay::parse_log_time(line)) {
     const auto micros = at->time_since_epoch().count();
@@ -81,11 +83,9 @@ bool check_log_line(std::string_view line) {
 }
 
 bool check_capture(std::string_view bytes) {
-  const FileDescriptor file(memfd_create("capture", MFD_CLOEXEC));
-  if (!file || write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
-    throw_errno("make a file");
+  const MemoryFile file(bytes);
   const auto frames = unless_refused([&] {
-    replay::Input input(fmt::format("/proc/self/fd/{}", file.get()), [](auto, auto) {});
+    replay::Input input(file.path(), [](auto, auto) {});
     replay::Report report;
     replay::CaptureReader reader(input, report);
     std::size_t count = 0;
@@ -129,8 +129,8 @@ Target log_lines() {
        R"(<134>Dec 25 18:00:00 haproxy[1]: ::1:80 [25/Dec/2026:18:00:00.114] a b/c 0/0/0/0/0 200 5 {|} "GET /#22 HTTP/1.1")",
        R"([2026-12-25T18:00:00.334Z] "GET / HTTP/1.1" 200 - 0 0 0 - "192.0.2.1" "-" "-" "x" "-")",
        R"(h2 2026-12-25T18:00:00.1Z app/a 192.0.2.1:1 - 0 0 0 200 200 1 1 "GET https://a:443/ HTTP/2.0" "-")",
-       R"({"log":"{\"msec\":1798221600.5,\"ip\":\"::1\",\"uri\":\"/\\x22\",\"a\":-}\n"})",
-       nginx, caddy, "2026-12-25 18:00:00.123456789Z", "1798221600123"},
+       R"({"log":"{\"msec\":1798221600.5,\"ip\":\"::1\",\"uri\":\"/\\x22\",\"a\":-}\n"})", nginx,
+       caddy, "2026-12-25 18:00:00.123456789Z", "1798221600123"},
       {"\"", "] \"", "\\x", "\\", " HTTP/", "\"-\"", "null", "1e308", "-", "nan", "[]", "{}",
        R"("tier":1,)", "+9959", "29/Feb"}};
 }

@@ -1,11 +1,18 @@
 #include "fuzz/targets.hpp"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <stdexcept>
 
 namespace headgate::fuzz {
+
+MemoryFile::MemoryFile(std::string_view bytes) : file_(memfd_create("input", MFD_CLOEXEC)) {
+  if (!file_ || write(file_.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
+    throw_errno("make a file");
+}
 
 void require(bool holds, std::string_view property, std::source_location where) {
   if (holds) return;

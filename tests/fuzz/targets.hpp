@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/file_descriptor.hpp"
 #include "base/input_error.hpp"
 
 namespace headgate::fuzz {
@@ -29,11 +29,27 @@ Target log_lines();
 Target captures();
 Target tickets();
 Target http_requests();
+Target configurations();
+Target key_files();
+Target decision_requests();
+Target stored_bytes();
+Target maxmind_databases();
 
-inline std::array<Target, 9> all_targets() {
-  return {rates(),     addresses(), forwarding(), paths(),        range_files(),
-          log_lines(), captures(),  tickets(),    http_requests()};
+inline std::vector<Target> all_targets() {
+  return {rates(),     addresses(),         forwarding(),        paths(),         range_files(),
+          log_lines(), captures(),          tickets(),           http_requests(), configurations(),
+          key_files(), maxmind_databases(), decision_requests(), stored_bytes()};
 }
+
+// For readers that take a path.
+class MemoryFile {
+ public:
+  explicit MemoryFile(std::string_view bytes);
+  [[nodiscard]] std::string path() const { return "/proc/self/fd/" + std::to_string(file_.get()); }
+
+ private:
+  FileDescriptor file_;
+};
 
 void require(bool holds, std::string_view property,
              std::source_location where = std::source_location::current());
