@@ -10,8 +10,8 @@
 #include "replay/log_fields.hpp"
 #include "replay/log_reader.hpp"
 #include "replay/replay.hpp"
+#include "replay/simulation.hpp"
 #include "replay/top_refused.hpp"
-#include "replay/trial.hpp"
 #include "store/counters/counters.hpp"
 
 namespace headgate::replay {
@@ -30,11 +30,11 @@ std::span<const ApiKey> known_keys(const Options& options) {
 class TierSuggester final : public CounterStore {
  public:
   TierSuggester(const Options& options, const Clock& clock)
-      : clock_(clock), trial_(measuring(*options.policy), known_keys(options), *this, clock) {}
+      : clock_(clock), simulation_(measuring(*options.policy), known_keys(options), *this, clock) {}
 
   void measure(CheckRequest request) {
     request.will_settle = false;
-    trial_.decider().check(request, [](const Decision& /*decision*/) {});
+    simulation_.decider().check(request, [](const Decision& /*decision*/) {});
   }
 
   void suggest(double share, Report& report) const { suggester_.suggest(share, report); }
@@ -86,7 +86,7 @@ class TierSuggester final : public CounterStore {
 
   Clock clock_;
   LimitSuggester suggester_;
-  Trial trial_;
+  Simulation simulation_;
 };
 
 bool has_refunds(const Policy& policy) {
@@ -136,7 +136,7 @@ class LogReplay {
         settles_(has_refunds(*options.policy)),
         counters_({.max_memory_bytes = options.policy->store.max_memory_bytes}, nullptr, clock_),
         store_(counters_.store_for(unused_loop_)),
-        trial_(options.policy, known_keys(options), *store_, clock_) {
+        simulation_(options.policy, known_keys(options), *store_, clock_) {
     if (options.suggest_for_share) suggester_.emplace(options, clock_);
   }
 
@@ -155,23 +155,24 @@ class LogReplay {
                          .will_settle = settles_};
     offer_api_key(request, logged.authorization);
     ticket_.clear();
-    trial_.decider().check(request, [this](const Decision& decision) { count(decision); });
+    simulation_.decider().check(request, [this](const Decision& decision) { count(decision); });
     if (!ticket_.empty()) {
       const bool has_status = logged.status >= 100 && logged.status < 600;
-      trial_.decider().settle({ticket_, has_status ? std::optional(logged.status) : std::nullopt},
-                              [](SettleResult /*result*/) {});
+      simulation_.decider().settle(
+          {ticket_, has_status ? std::optional(logged.status) : std::nullopt},
+          [](SettleResult /*result*/) {});
     }
-    trial_.flush_bans();
+    simulation_.flush_bans();
     count_omissions(logged);
     if (suggester_) suggester_->measure(request);
     if ((report_.passed + report_.refused) % kRequestsBetweenUpkeep == 0) {
-      trial_.forget_expired(report_.last_at);
+      simulation_.forget_expired(report_.last_at);
       counters_.save();
     }
   }
 
   void finish() {
-    const DecisionCounts counts = trial_.counts();
+    const DecisionCounts counts = simulation_.counts();
     std::map<std::pair<std::string, std::string>, RuleFigures> rules;
     for (const auto& [tier, route, result, count] : counts.decisions) {
       if (count == 0) continue;
@@ -233,7 +234,7 @@ class LogReplay {
   EventLoop unused_loop_;
   Counters counters_;
   std::unique_ptr<CounterStore> store_;
-  Trial trial_;
+  Simulation simulation_;
   std::optional<TierSuggester> suggester_;
   TopRefused top_refused_;
   std::map<std::string, std::uint64_t> refused_by_;

@@ -1,4 +1,4 @@
-#include "replay/trial.hpp"
+#include "replay/simulation.hpp"
 
 #include <stdexcept>
 #include <utility>
@@ -6,10 +6,10 @@
 namespace headgate::replay {
 namespace {
 
-// Takes what decisions earn. A trial has no operator to change anything else.
-class TrialRegistry final : public Registry {
+// Takes what decisions earn. A simulation has no operator to change anything else.
+class SimulatedRegistry final : public Registry {
  public:
-  explicit TrialRegistry(Directory& directory) : directory_(directory) {}
+  explicit SimulatedRegistry(Directory& directory) : directory_(directory) {}
 
   Reach put_bans(std::span<const Ban> bans) override {
     if (directory_.sizes().automatic_bans < kMaxAutomaticBans) directory_.put_bans(bans);
@@ -36,9 +36,9 @@ class TrialRegistry final : public Registry {
 
 }  // namespace
 
-Trial::Trial(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore& counters,
-             const Clock& clock)
-    : registry_(std::make_unique<TrialRegistry>(directory_)),
+Simulation::Simulation(const PolicyPtr& policy, std::span<const ApiKey> keys,
+                       CounterStore& counters, const Clock& clock)
+    : registry_(std::make_unique<SimulatedRegistry>(directory_)),
       policy_(policy),
       stats_(clock()),
       abuse_(policy_, directory_, *registry_, clock, nullptr),
@@ -48,7 +48,7 @@ Trial::Trial(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore
   directory_.put_keys(keys);
 }
 
-void Trial::forget_expired(Instant now) {
+void Simulation::forget_expired(Instant now) {
   stats_.tick(now);
   abuse_.anomalies.tick(now);
   directory_.forget_expired(now);

@@ -10,11 +10,11 @@
 namespace headgate::replay {
 
 // The real decider, with bans and keys of its own that nothing stores.
-class Trial {
+class Simulation {
  public:
   // The counters must answer before they return.
-  Trial(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore& counters,
-        const Clock& clock);
+  Simulation(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore& counters,
+             const Clock& clock);
 
   [[nodiscard]] Decider& decider() { return decider_; }
   [[nodiscard]] DecisionCounts counts() const { return stats_.counts(); }
