@@ -261,7 +261,7 @@ FAULTS = [
     Fault("Redis is paused", "single", pause, HOSTS),
     Fault("Redis is out of memory", "single", run_out_of_memory, HOSTS),
     Fault("Redis is killed, and returns with its data", "single", kill_and_restart, HOSTS),
-    Fault("Redis is killed, and returns empty", "single", kill_and_restart_empty, HOSTS + 1, True),
+    Fault("Redis is killed, and returns empty", "single", kill_and_restart_empty, HOSTS),
     Fault("One host is cut off", "single", cut_off_a_host, 2),
     Fault("Redis's replies are lost", "single", lose_replies, HOSTS),
     Fault("Sentinel fails over", "sentinel", fail_over_by_sentinel, HOSTS + 1, True),
@@ -305,8 +305,9 @@ def _check_bounds(load: Load, fault: Fault) -> None:
         most <= fault.limits * LIMIT + in_flight,
         f"a caller was admitted {most} times on a limit of {LIMIT}, {load.degraded} degraded",
     )
+    # Every host is asked, so that each has written back what it knows before the last answers.
     errors = [
-        used(daemons[0], f"tenant:{caller}")["tally"] - admitted
+        [used(daemon, f"tenant:{caller}")["tally"] for daemon in daemons][-1] - admitted
         for caller, admitted in load.admitted.items()
     ]
     wrong = sum(max(error, 0) if fault.loses_data else abs(error) for error in errors)

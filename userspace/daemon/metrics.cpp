@@ -117,6 +117,8 @@ void expose_state(Exposition& out, const Snapshot& snapshot) {
       .add(snapshot.store.backlog);
   out.counter("store_backlog_dropped_total", "Charges that it never will, for lack of memory.")
       .add(snapshot.store.backlog_dropped);
+  out.counter("store_written_back_total", "Quotas that Redis lacked, and got from this host.")
+      .add(snapshot.store.written_back);
 
   out.gauge("bans", "Bans in force.").add(snapshot.totals.bans);
   out.gauge("promotions", "Promoted addresses.").add(snapshot.totals.promotions);

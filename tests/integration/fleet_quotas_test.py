@@ -1,0 +1,132 @@
+"""Quotas outlast a change of store, and a Redis that loses them or whose clock steps."""
+
+import glob
+import time
+
+import pytest
+
+import needs
+from fleet import YEARLY, send_in_parallel, store_section, store_status, used, wait_until_in_step
+from harness import free_port, wait_until
+from redis_servers import RedisServer
+
+POLICY = f"""
+tiers:
+  free: {{limits: [{{name: quota, rate: 100{YEARLY}}}]}}
+  hourly: {{limits: [{{name: hour, rate: 10/h}}]}}
+  team: {{limits: [{{name: quota, rate: 100{YEARLY}}}, {{name: all, per: total, rate: 1000/h}}]}}
+"""
+KEY = "headgate:1:{s:user:u}"
+
+
+@pytest.fixture
+def start_redis(cleanup):
+    needs.program("redis-server")
+    return lambda *args, **options: cleanup.enter_context(RedisServer(*args, **options))
+
+
+@pytest.fixture
+def join(start_daemon):
+    def start(redis):
+        daemon = start_daemon(store_section(redis.url) + POLICY)
+        wait_until_in_step(daemon)
+        return daemon
+
+    return start
+
+
+def test_a_host_takes_its_quotas_to_redis_and_back(start_redis, start_daemon):
+    redis = start_redis()
+    daemon = start_daemon(POLICY)
+    assert daemon.check(user="u", cost=60).status == 200
+    for store, left in (store_section(redis.url), 30), ("", 20), (store_section(redis.url), 10):
+        daemon.stop()
+        daemon.configure(store + POLICY)
+        assert daemon.start().check(user="u", cost=10).json["remaining"] == left
+
+
+def test_the_hosts_write_back_into_an_empty_redis_unasked(start_redis, join):
+    redis = start_redis()
+    pair = [join(redis), join(redis)]
+    assert send_in_parallel(pair, 60, user="u") == {"200": 60}
+    redis.kill()
+    redis.start()
+    wait_until(lambda: redis.command("EXISTS", KEY), "the quota to be written back")
+    wait_until_in_step(*pair)
+    newcomer = join(redis)
+    wait_until(lambda: used(newcomer, "user:u") == {"quota": 60}, "the later figure")
+    assert send_in_parallel([*pair, newcomer], 100, user="u") == {"200": 40, "429": 60}
+
+
+def test_a_restart_while_redis_is_away_forgets_no_use(start_redis, join):
+    redis = start_redis()
+    daemon = join(redis)
+    assert daemon.check(user="u", cost=50).status == 200
+    redis.kill()
+    wait_until(lambda: not store_status(daemon)["up"], "the outage to show")
+    for cost in (20, 10):
+        assert daemon.check(user="u", cost=cost).status == 200
+        daemon.stop()
+        daemon.start()
+    assert daemon.check(user="u", cost=21).status == 429
+    redis.start()
+    wait_until_in_step(daemon)
+    assert used(join(redis), "user:u") == {"quota": 80}
+
+
+def test_an_evicted_quota_is_written_back_and_status_names_the_policy(start_redis, join):
+    redis = start_redis("maxmemory-policy volatile-lru")
+    daemon = join(redis)
+    assert daemon.check(user="u", cost=100).status == 200
+    redis.command("CONFIG", "SET", "maxmemory", 1)
+    wait_until(lambda: int(redis.info("stats")["evicted_keys"]) > 0, "an eviction")
+    redis.command("CONFIG", "SET", "maxmemory", 0)
+    wait_until(lambda: daemon.metric("headgate_store_written_back_total") > 0, "the write-back")
+    assert join(redis).check(user="u").status == 429
+
+
+def test_a_cluster_of_one_node_works_under_a_plain_url(start_redis, join):
+    redis = start_redis(f"cluster-enabled yes\ncluster-port {free_port()}")
+    redis.command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    wait_until(lambda: "cluster_state:ok" in redis.command("CLUSTER", "INFO"), "the cluster")
+    pair = [join(redis), join(redis)]
+    ticket = pair[0].check(user="v", cost=10, request_id="r").json["ticket"]
+    assert pair[1].request("POST", "/v1/settle", {"ticket": ticket, "cost": 4}).status == 200
+    assert send_in_parallel(pair, 300, user="u", tier="team") == {"200": 100, "429": 200}
+    assert used(pair[0], "user:v") == {"quota": 4}
+    join(redis).cli("reset", "user:v")
+    assert used(pair[0], "user:v") == {"quota": 0}
+
+
+def test_a_repeat_on_another_host_gets_the_same_ticket(start_redis, join):
+    redis = start_redis()
+    answers = [it.check(user="u", request_id="r").json for it in (join(redis), join(redis))]
+    assert answers[0]["ticket"] == answers[1]["ticket"]
+    assert answers[1]["remaining"] == 99
+
+
+def test_a_brief_step_of_the_clock_of_redis_refills_nothing(start_redis, join, tmp_path):
+    found = glob.glob("/usr/lib/*/faketime/libfaketime.so.1") or needs.missing("libfaketime")
+    offset = tmp_path / "offset"
+    offset.write_text("+0")
+    redis = start_redis(
+        wrapper=[
+            "env",
+            # jemalloc reads the clock as it starts, before libfaketime can. So libc allocates.
+            f"LD_PRELOAD={found[0]} libc.so.6",
+            f"FAKETIME_TIMESTAMP_FILE={offset}",
+            "FAKETIME_NO_CACHE=1",
+            "FAKETIME_DONT_FAKE_MONOTONIC=1",
+        ]
+    )
+
+    def step_to(seconds):
+        offset.write_text(f"+{seconds}")
+        wait_until(lambda: abs(int(redis.command("TIME")[0]) - time.time() - seconds) < 60, "it")
+
+    daemon = join(redis)
+    assert daemon.check(user="u", tier="hourly", cost=8).status == 200
+    step_to(86400)
+    assert send_in_parallel([daemon], 10, user="u", tier="hourly") == {"200": 2, "429": 8}
+    step_to(0)
+    assert join(redis).check(user="u", tier="hourly").status == 429
