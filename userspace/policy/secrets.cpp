@@ -23,6 +23,8 @@ bool is_written_by_hand(std::string_view run) {
   constexpr std::string_view kDigits = "0123456789";
   if (run.size() <= kMaxShortBytes || run.size() > kMaxWordBytes)
     return run.size() <= kMaxShortBytes;
+  if (run.starts_with("enp") || run.starts_with("ens") || run.starts_with("enx"))
+    return true;  // an interface, such as enp0s31f6
   const std::size_t first_letter = run.find_first_not_of(kDigits);
   if (first_letter == std::string_view::npos) return true;
   const std::size_t end = run.find_last_not_of(kDigits) + 1;

@@ -106,6 +106,12 @@ TEST(Document, NoMessageHoldsASecret) {
   }
 }
 
+TEST(Document, NamesPathsAndRatesAreNotTakenForSecrets) {
+  const std::string yaml =
+      "edge: {interfaces: [enp0s31f6], networks: [GeoLite2-ASN.mmdb], per_source_limit: 50Mbit/s}";
+  EXPECT_THAT(report_of([&] { parse_policy(yaml); }), HasSubstr(yaml));
+}
+
 TEST(Document, ControlCharactersDoNotReachTheTerminal) {
   EXPECT_THAT(report_of([] { parse_policy("\x1b[2Jlog: {}"); }), Not(HasSubstr("\x1b")));
 }
