@@ -14,7 +14,7 @@ _headgate() {
   -i | --interface) choices=$(ls /sys/class/net) ;;
   --protocol) choices="tcp udp icmp" ;;
   --suggest) choices="95% 99% 99.9% 100%" ;;
-  key | tenant) choices=$(printf '%s\n' "${names[@]}" | sed -n "s/^${COMP_WORDS[COMP_CWORD - 1]} //p") ;;
+  key | tenant | fleet) choices=$(printf '%s\n' "${names[@]}" | sed -n "s/^${COMP_WORDS[COMP_CWORD - 1]} //p") ;;
   *)
     if [[ $current == -* ]]; then
       # shellcheck disable=SC2086 # a command may be two words

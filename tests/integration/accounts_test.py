@@ -8,7 +8,7 @@ tiers:
   pro: {limits: [20/h]}
   tiny: {limits: [5/h]}
 """
-CLEAN = "key,tier,id,tenant\nsecret-a,pro,a,Zoë Ltd\nsecret-b,free,b,\n"
+CLEAN = "key,tier,id,tenant\nlong-enough-secret-a,pro,a,Zoë Ltd\nlong-enough-secret-b,free,b,\n"
 
 
 @pytest.fixture
@@ -26,10 +26,10 @@ def listed(daemon):
     ]
 
 
-def import_keys(daemon, text):
+def import_keys(daemon, text, *flags):
     path = daemon.folder / "keys.csv"
     path.write_bytes(text.encode())
-    return daemon.cli("key", "import", path, check=False)
+    return daemon.cli("key", "import", path, *flags, check=False)
 
 
 def test_a_secret_is_printed_alone_and_kept_nowhere(daemon):
@@ -110,28 +110,29 @@ def test_a_clients_text_cannot_steer_the_terminal(daemon):
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         "Our keys,,,\n,,,\n" + CLEAN + ",,,\n\n",
-        'Tenant,Note,API Key,Tier,ID\n"Zoë Ltd","a, b", secret-a ,Pro,a\n,,secret-b,FREE,b',
+        'Tenant,Note,API Key,Tier,ID\n"Zoë Ltd","a, b", long-enough-secret-a ,Pro,a\n'
+        ",,long-enough-secret-b,FREE,b",
         CLEAN + CLEAN,
     ],
 )
 def test_a_key_file_imports_however_it_was_saved(daemon, text):
     assert import_keys(daemon, text).stdout == "Keys imported: 2\n"
     assert listed(daemon) == [("a", "pro", "Zoë Ltd"), ("b", "free", None)]
-    assert daemon.check(api_key="secret-a").json["subject"] == "key:a"
+    assert daemon.check(api_key="long-enough-secret-a").json["subject"] == "key:a"
 
 
 @pytest.mark.parametrize(
     ("row", "complaint"),
     [
-        ("secret-c,gold,c,", 'unknown tier "gold"'),
+        ("long-enough-secret-c,gold,c,", 'unknown tier "gold"'),
         (",pro,c,", "key is missing"),
-        ("secret-c", "ends before its tier"),
-        ("secret-c,pro,c,Smith, Jones", "more fields than the header"),
-        ("secret-a,free,a,", "listed earlier"),
-        ("secret-c,pro,a,", 'the id "a" is listed earlier'),
+        ("long-enough-secret-c", "ends before its tier"),
+        ("long-enough-secret-c,pro,c,Smith, Jones", "more fields than the header"),
+        ("long-enough-secret-a,free,a,", "listed earlier"),
+        ("long-enough-secret-c,pro,a,", 'the id "a" is listed earlier'),
         ("1.23457E+15,pro,c,", "a spreadsheet has rounded this key"),
         ("#N/A,pro,c,", "formula failed to give this key"),
-        ("secret-c,pro,#REF!,", "formula failed to give this id"),
+        ("long-enough-secret-c,pro,#REF!,", "formula failed to give this id"),
     ],
 )
 def test_a_bad_row_is_named_and_imports_nothing(daemon, row, complaint):
@@ -144,16 +145,117 @@ def test_a_bad_row_is_named_and_imports_nothing(daemon, row, complaint):
 
 
 def test_importing_again_keeps_ids_and_use(daemon):
-    import_keys(daemon, "key,tier\nsecret-a,free\n")
-    assert admitted(daemon, 12, api_key="secret-a") == 10
-    import_keys(daemon, "key,tier\nsecret-a,pro\n")
-    assert admitted(daemon, 12, api_key="secret-a") == 10
+    import_keys(daemon, "key,tier\nlong-enough-secret-a,free\n")
+    assert admitted(daemon, 12, api_key="long-enough-secret-a") == 10
+    import_keys(daemon, "key,tier\nlong-enough-secret-a,pro\n")
+    assert admitted(daemon, 12, api_key="long-enough-secret-a") == 10
     assert len(listed(daemon)) == 1
+
+
+def test_what_an_import_does_not_give_stays(daemon):
+    daemon.cli("key", "add", "--id", "a", "--tier", "pro", "--tenant", "acme")
+    daemon.control("PATCH", "/v1/keys", {"keys": [{"id": "a", "key": "long-enough-secret-1"}]})
+    assert daemon.check(api_key="long-enough-secret-1").json["tier"] == "pro"
+    for text in (
+        "key,id\nlong-enough-secret-2,a\n",
+        "key,tier,id,tenant\nlong-enough-secret-3,,a,\n",
+        "key,tier\nlong-enough-secret-3,\n",
+    ):
+        assert import_keys(daemon, text).returncode == 0
+        assert listed(daemon) == [("a", "pro", "acme")]
+    daemon.control("PATCH", "/v1/keys", {"keys": [{"key": "long-enough-secret-3", "tier": None}]})
+    assert listed(daemon) == [("a", None, "acme")]
+
+
+def test_an_import_removes_the_keys_that_it_marks_revoked(daemon):
+    import_keys(daemon, CLEAN + "long-enough-secret-c,pro,c,\n")
+    done = import_keys(
+        daemon,
+        "key,tier,id,status\n"
+        "long-enough-secret-a,gone,a,revoked\n"
+        ",,c,revoked\n"
+        "long-enough-secret-never,pro,never,revoked\n"
+        "long-enough-secret-b,free,b,revoked\n"
+        "long-enough-secret-b2,free,b,active\n",
+    )
+    assert done.stdout == "Keys imported: 1, revoked: 2\n"
+    assert listed(daemon) == [("b", "free", None)]
+    assert daemon.check(api_key="long-enough-secret-b", ip="192.0.2.1").json["tier"] == "anonymous"
+
+    both = "key,tier,status\nlong-enough-secret-d,pro,revoked\nlong-enough-secret-d,pro,active\n"
+    assert "keys.csv:2: error: this key is revoked here" in import_keys(daemon, both).stderr
+
+
+@pytest.mark.parametrize("secret", ["a", "x" * 15])
+def test_a_short_secret_needs_force(daemon, secret):
+    text = f"key,tier\n{'y' * 16},pro\n{secret},pro\n"
+    done = import_keys(daemon, text)
+    assert (done.returncode, listed(daemon)) == (2, [])
+    assert "keys.csv:3: error: " in done.stderr and "--force" in done.stderr
+    request = {"keys": [{"key": secret}]}
+    assert daemon.control("PATCH", "/v1/keys", request).json["index"] == 0
+    assert daemon.control("PATCH", "/v1/keys", request | {"force": True}).status == 200
+    assert import_keys(daemon, text, "--force").returncode == 0
+    assert daemon.check(api_key=secret).json["tier"] == "pro"
+
+
+def test_a_secret_in_the_wrong_place_is_not_repeated(daemon):
+    known = daemon.cli_json("key", "add", "--id", "k1")["secret"]
+    unknown = known[::-1]
+    said = []
+    for secret, words in [
+        *((secret, "key remove %s") for secret in (known, unknown)),
+        *((secret, "key set %s --tier pro") for secret in (known, unknown)),
+        *((secret, "key add --tier %s") for secret in (known, unknown)),
+        *((secret, "tenant remove %s") for secret in (known, unknown)),
+        (known, "key add --id %s"),
+        (known, "key set k1 --tenant %s"),
+        (known, "tenant set %s --tier pro"),
+    ]:
+        done = daemon.cli(*(words % secret).split(), check=False)
+        assert done.returncode != 0, words
+        said.append(done.stderr)
+    assert 'the secret of the key "k1"' in said[0]
+    for method, path, body in [
+        ("GET", f"/v1/keys/{unknown}", None),
+        ("PUT", f"/v1/keys/{unknown}", None),
+        ("GET", f"/v1/key/{unknown}", None),
+        ("POST", "/v1/keys", {unknown: "pro"}),
+        ("PATCH", "/v1/keys", {"keys": [{"key": unknown, "id": unknown}]}),
+        ("PATCH", "/v1/keys", {"keys": [{"key": "long-enough-secret-a", "id": known}]}),
+    ]:
+        answer = daemon.control(method, path, body)
+        assert answer.status >= 400, path
+        said.append(answer.body.decode())
+    assert not any(secret in text for secret in (known, unknown) for text in [*said, daemon.log])
+
+
+def test_a_tier_in_use_is_removed_by_neither_a_reload_nor_a_restart(start_daemon):
+    daemon = start_daemon(TIERS + "  blocked: {limits: [0/min]}\n")
+    keys = [daemon.cli_json("key", "add", "--tier", "blocked") for _ in range(2)]
+    daemon.cli("tenant", "set", "acme", "--tier", "blocked")
+    complaint = 'lacks the tier "blocked", which 2 keys and 1 tenant use'
+    daemon.configure(TIERS)
+    assert complaint in daemon.cli("reload", check=False).stderr
+    assert daemon.check(api_key=keys[0]["secret"]).json["tier"] == "blocked"
+    daemon.stop()
+    done = daemon.cli("run", check=False)
+    assert done.returncode == 2 and complaint in done.stderr
+
+    daemon.configure(TIERS + "  blocked: {limits: [0/min]}\n")
+    daemon.start()
+    for key in keys:
+        daemon.cli("key", "remove", key["id"])
+    daemon.cli("tenant", "remove", "acme")
+    daemon.configure(TIERS)
+    daemon.cli("reload")
 
 
 def test_a_long_list_of_keys_comes_whole(daemon):
     ids = [f"k{number:05}" for number in range(10_001)]
-    import_keys(daemon, "key,tier,id\n" + "".join(f"secret-{id},pro,{id}\n" for id in ids))
+    import_keys(
+        daemon, "key,tier,id\n" + "".join(f"long-enough-secret-{id},pro,{id}\n" for id in ids)
+    )
     assert [id for id, _, _ in listed(daemon)] == ids
 
 
@@ -172,6 +274,13 @@ def test_billing_code_changes_a_plan_over_the_control_socket(daemon):
         ("POST", "/v1/keys", {"id": "a\nb"}, 400, "id holds a control character"),
         ("POST", "/v1/keys", b"{", 400, "not JSON"),
         ("POST", "/v1/bans", {"target": "192.0.2.1", "for": "soon"}, 400, "for: "),
+        ("PATCH", "/v1/keys", b'{"keys": [] ', 400, "not JSON"),
+        ("PATCH", "/v1/keys", b'{"keys": []} x', 400, "not JSON"),
+        ("PATCH", "/v1/keys", b'{"keys": [,]}', 400, "not JSON"),
+        ("PATCH", "/v1/keys", b"", 400, "not JSON"),
+        ("PATCH", "/v1/keys", [], 400, "expected a JSON object"),
+        ("PATCH", "/v1/keys", {"keys": 7}, 400, "keys must be an array"),
+        ("PATCH", "/v1/keys", {"keys": [], "force": "yes"}, 400, "force must be true or false"),
         ("GET", "/v1/keys/%zz", None, 400, "percent-encoded"),
         ("PUT", "/v1/keys", None, 405, "GET, POST, PATCH"),
         ("GET", "/v1/nothing", None, 404, "no route"),

@@ -94,7 +94,11 @@ def test_cmake_installs_what_runs_the_main_job(wire, host):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("re", "reload replay reset"), ("key i", "import"), ("ban --f", "--file --for --force")],
+    [
+        ("re", "reload replay reset restore"),
+        ("key i", "import"),
+        ("ban --f", "--file --for --force"),
+    ],
 )
 def test_the_shell_completes(typed, offered):
     script = """source "$1"; shift; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))

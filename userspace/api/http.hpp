@@ -51,6 +51,9 @@ class HttpExchange {
   HttpRequest request;
   HttpResponse response;
 
+  // For a handler that wants to free a large body early. It empties `request.body`.
+  virtual std::string take_body() = 0;
+
   // Sends the response after the delay. Call it once, on the thread of the exchange's loop.
   virtual void finish(Micros delay) = 0;
   void finish() { finish(Micros::zero()); }

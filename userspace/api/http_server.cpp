@@ -105,6 +105,11 @@ class Connection final : public HttpExchange {
     });
   }
 
+  std::string take_body() override {
+    request.body = {};
+    return reader_.take_body();
+  }
+
   void finish(Micros delay) override {
     if (delay > Micros::zero()) {
       group_.worker.loop->after(delay, [this] { finish(Micros::zero()); });

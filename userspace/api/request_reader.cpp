@@ -271,6 +271,8 @@ RequestReader::Progress RequestReader::read(HttpRequest& request) {
   return last ? Progress::kLast : Progress::kComplete;
 }
 
+std::string RequestReader::take_body() { return std::exchange(state_->parsed.body, {}); }
+
 bool RequestReader::is_http_1_0() const { return state_->parsed.http_1_0; }
 
 }  // namespace headgate

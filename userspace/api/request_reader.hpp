@@ -48,6 +48,9 @@ class RequestReader {
   // Fills in `request` when one is whole. Throws UnreadableRequest.
   Progress read(HttpRequest& request);
 
+  // Of the last request.
+  std::string take_body();
+
   // Whether the last request was HTTP/1.0, whose clients must be told that a connection stays open.
   [[nodiscard]] bool is_http_1_0() const;
 

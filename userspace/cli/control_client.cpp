@@ -9,6 +9,7 @@
 #include <boost/asio/local/stream_protocol.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
 #include <boost/beast/http/read.hpp>
+#include <boost/beast/http/span_body.hpp>
 #include <boost/beast/http/string_body.hpp>
 #include <boost/beast/http/write.hpp>
 #include <boost/json/parse.hpp>
@@ -45,20 +46,30 @@ void connect_to_daemon(UnixSocket& socket, const Invocation& invocation) {
     throw BadElement(detail, index->to_number<std::size_t>());
   if (status == http::status::unprocessable_entity) throw InputError::relayed(detail);
   if (status == http::status::bad_request) throw InputError(detail);
+  if (status == http::status::conflict) throw Conflict(detail);
   throw std::runtime_error(detail);
+}
+
+json::value parse_daemon_answer(std::string_view body) {
+  json::parse_options options;
+  options.allow_invalid_utf8 = true;
+  return json::parse(body, {}, options);
 }
 
 }  // namespace
 
 json::value ask_daemon(const Invocation& invocation, std::string_view method,
                        const std::string& target, const json::value& body) {
+  return parse_daemon_answer(exchange_with_daemon(invocation, method, target,
+                                                  body.is_null() ? "" : json::serialize(body)));
+}
+
+std::string exchange_with_daemon(const Invocation& invocation, std::string_view method,
+                                 const std::string& target, std::string_view body) {
   constexpr unsigned kHttp11 = 11;
-  http::request<http::string_body> request(http::string_to_verb(method), target, kHttp11);
+  http::request<http::span_body<const char>> request(http::string_to_verb(method), target, kHttp11);
   request.set(http::field::host, "headgate");
-  if (!body.is_null()) {
-    request.set(http::field::content_type, "application/json");
-    request.body() = json::serialize(body);
-  }
+  request.body() = {body.data(), body.size()};
   request.prepare_payload();
 
   boost::asio::io_context context;
@@ -73,12 +84,9 @@ json::value ask_daemon(const Invocation& invocation, std::string_view method,
   http::read(socket, buffer, parser, error);
   if (error) throw std::runtime_error("the daemon did not answer: " + error.message());
 
-  json::parse_options options;
-  options.allow_invalid_utf8 = true;
-  json::value answer = json::parse(parser.get().body(), {}, options);
   if (parser.get().result() != http::status::ok)
-    throw_problem(parser.get().result(), answer.as_object());
-  return answer;
+    throw_problem(parser.get().result(), parse_daemon_answer(parser.get().body()).as_object());
+  return std::move(parser.get().body());
 }
 
 std::string url_escaped(std::string_view text) {

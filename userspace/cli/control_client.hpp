@@ -23,9 +23,19 @@ class BadElement : public InputError {
   std::size_t index;
 };
 
+// The daemon's state does not allow it.
+class Conflict : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 // One request to the control socket. What the daemon calls invalid is thrown as InputError.
 json::value ask_daemon(const Invocation& invocation, std::string_view method,
                        const std::string& target, const json::value& body = nullptr);
+
+// The same, with the bodies as they are sent.
+std::string exchange_with_daemon(const Invocation& invocation, std::string_view method,
+                                 const std::string& target, std::string_view body);
 
 // Text as one segment of a path, or a value in a query.
 std::string url_escaped(std::string_view text);

@@ -1,5 +1,11 @@
 #include <fmt/format.h>
 
+#include <string>
+#include <vector>
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
 #include "cli/commands.hpp"
 #include "cli/control_client.hpp"
 #include "cli/key_file.hpp"
@@ -18,6 +24,19 @@ void print_keys(const json::value& keys) {
               "No keys.");
 }
 
+// An empty cell gives nothing, so what the key has stays.
+json::object key_request(const KeyRow& row) {
+  json::object request{{"key", row.secret}};
+  const auto give = [&](std::string_view member, std::optional<std::string_view> cell) {
+    if (cell && !cell->empty()) request[member] = *cell;
+  };
+  give("id", row.id);
+  give("tier", row.tier);
+  give("tenant", row.tenant);
+  if (row.revoked) request["revoked"] = true;
+  return request;
+}
+
 }  // namespace
 
 void key_add(const Invocation& invocation) {
@@ -32,15 +51,26 @@ void key_add(const Invocation& invocation) {
 
 void key_import(const Invocation& invocation) {
   const std::string& path = invocation.operands.front();
-  KeyFile file = read_key_file(path);
-  json::object request;
-  request["keys"] = std::move(file.keys);
+  // As text, since a million rows as JSON values take several times the memory.
+  std::string request = fmt::format(R"({{"force":{},"keys":[)", invocation.has("force"));
+  std::vector<std::size_t> lines;
+  const Warnings warnings = read_key_file(path, [&](const KeyRow& row) {
+    request.append(lines.empty() ? "" : ",").append(json::serialize(key_request(row)));
+    lines.push_back(row.line);
+  });
+  request += "]}";
   try {
-    const json::value result = ask_daemon(invocation, "PATCH", "/v1/keys", std::move(request));
-    invocation.report(result,
-                      [&] { fmt::print("Keys imported: {}\n", shown(result.at("imported"))); });
+    json::value result =
+        json::parse(exchange_with_daemon(invocation, "PATCH", "/v1/keys", request));
+    if (!warnings.empty())
+      result.as_object()["warnings"] = json::array(warnings.begin(), warnings.end());
+    invocation.report(result, [&] {
+      const json::value& revoked = result.at("revoked");
+      fmt::print("Keys imported: {}{}\n", shown(result.at("imported")),
+                 revoked == 0 ? "" : ", revoked: " + shown(revoked));
+    });
   } catch (const BadElement& error) {
-    throw InputError({path, file.lines.at(error.index)}, error.message(),
+    throw InputError({path, lines.at(error.index)}, error.message(),
                      "correct that row and import the file again; nothing was imported");
   }
 }

@@ -228,18 +228,4 @@ Warnings read_key_file(const std::string& path, const std::function<void(const K
       expiring)};
 }
 
-KeyFile read_key_file(const std::string& path) {
-  KeyFile file;
-  read_key_file(path, [&](const KeyRow& row) {
-    if (row.revoked) throw InputError({path, row.line}, "this key is revoked", "remove the row");
-    json::object key{{"key", row.secret}};
-    if (row.id) key["id"] = *row.id;
-    if (row.tier) key["tier"] = *row.tier;
-    if (row.tenant) key["tenant"] = *row.tenant;
-    file.keys.push_back(std::move(key));
-    file.lines.push_back(row.line);
-  });
-  return file;
-}
-
 }  // namespace headgate::cli

@@ -5,10 +5,8 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "base/input_error.hpp"
-#include "daemon/json.hpp"
 
 namespace headgate::cli {
 
@@ -25,12 +23,5 @@ struct KeyRow {
 // CSV with a header, as a spreadsheet or a database saves it. Throws InputError, possibly after the
 // last row, and never shows a row in it: rows hold secrets.
 Warnings read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit);
-
-struct KeyFile {
-  json::array keys;                // as the control socket takes them
-  std::vector<std::size_t> lines;  // of each
-};
-
-KeyFile read_key_file(const std::string& path);
 
 }  // namespace headgate::cli

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <utility>
 
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
@@ -39,10 +40,17 @@ json::value detach_edge(Control& control, const ControlCall& /*call*/) {
   return json::object{{"detached", json::array(interfaces.begin(), interfaces.end())}};
 }
 
+EventLoop& with_accounts(Control& control) { return control.accounts_loop; }
+EventLoop& with_bulk(Control& control) { return control.bulk_loop; }
+
 struct ControlRoute {
   std::string_view method;
   std::string_view path;  // a final slash is followed by the target
-  json::value (*handle)(Control&, const ControlCall&);
+  json::value (*handle)(Control&, const ControlCall&) = nullptr;
+  EventLoop& (*loop)(Control&) = nullptr;  // if not the socket's
+  // In place of `handle`, for a body or an answer that is too large to hold as a JSON value.
+  std::string (*handle_bytes)(Control&, const ControlCall&, std::string& body) = nullptr;
+  std::string_view content_type = "application/json";
 
   [[nodiscard]] bool covers(std::string_view requested) const {
     if (!path.ends_with('/')) return requested == path;
@@ -57,14 +65,17 @@ constexpr auto kControlRoutes = std::to_array<ControlRoute>({
     {"POST", "/v1/reload", reload_policy},
     {"POST", "/v1/detach", detach_edge},
     {"GET", "/v1/keys", control_routes::list_keys},
-    {"POST", "/v1/keys", control_routes::add_key},
-    {"PATCH", "/v1/keys", control_routes::import_keys},
+    {"POST", "/v1/keys", control_routes::add_key, with_accounts},
+    {"PATCH", "/v1/keys", nullptr, with_bulk, control_routes::import_keys},
     {"GET", "/v1/keys/", control_routes::show_key},
-    {"PATCH", "/v1/keys/", control_routes::change_key},
-    {"DELETE", "/v1/keys/", control_routes::remove_key},
+    {"PATCH", "/v1/keys/", control_routes::change_key, with_accounts},
+    {"DELETE", "/v1/keys/", control_routes::remove_key, with_accounts},
     {"GET", "/v1/tenants", control_routes::list_tenants},
-    {"PUT", "/v1/tenants/", control_routes::set_tenant},
-    {"DELETE", "/v1/tenants/", control_routes::remove_tenant},
+    {"PUT", "/v1/tenants/", control_routes::set_tenant, with_accounts},
+    {"DELETE", "/v1/tenants/", control_routes::remove_tenant, with_accounts},
+    {"GET", "/v1/backup", nullptr, with_bulk, control_routes::back_up, "application/octet-stream"},
+    {"POST", "/v1/restore", nullptr, with_bulk, control_routes::restore},
+    {"POST", "/v1/fleet/join", control_routes::join_fleet, with_bulk},
     {"GET", "/v1/bans", control_routes::list_bans},
     {"POST", "/v1/bans", control_routes::add_bans},
     {"DELETE", "/v1/bans/", control_routes::remove_ban},
@@ -75,14 +86,17 @@ constexpr auto kControlRoutes = std::to_array<ControlRoute>({
 
 const ControlRoute& find_control_route(std::string_view method, std::string_view path) {
   std::vector<std::string_view> methods;
+  std::string_view route_path;  // without the target, which may be a secret
   for (const ControlRoute& route : kControlRoutes) {
     if (!route.covers(path)) continue;
     if (route.method == method) return route;
     methods.push_back(route.method);
+    route_path = route.path;
   }
-  if (methods.empty()) throw ControlError::not_found("there is no route " + quote(path));
+  if (methods.empty())
+    throw ControlError::not_found("there is no route " + quote_unless_secret(path));
   throw ControlError(405, "method_not_allowed",
-                     fmt::format("{} takes {}", quote(path), fmt::join(methods, ", ")));
+                     fmt::format("{} takes {}", quote(route_path), fmt::join(methods, ", ")));
 }
 
 json::value parse_control_body(std::string_view body) {
@@ -93,19 +107,19 @@ json::value parse_control_body(std::string_view body) {
   return value;
 }
 
-json::value dispatch_control(Control& control, const HttpRequest& request) {
+std::pair<const ControlRoute*, ControlCall> read_control_call(const HttpRequest& request) {
   const std::string target = fmt::format("{}?{}", request.path, request.query);
   const auto url = boost::urls::parse_origin_form(target);
   if (!url) throw ControlError::invalid("the path or query is not percent-encoded properly");
   const std::string path = url->path();
   const ControlRoute& route = find_control_route(request.method, path);
 
-  ControlCall call{.target = path.substr(route.path.size()),
-                   .body = parse_control_body(request.body)};
+  ControlCall call{.target = path.substr(route.path.size())};
+  if (route.handle != nullptr) call.body = parse_control_body(request.body);
   for (const auto& parameter : url->params()) {
     if (!parameter.key.empty()) call.query[parameter.key] = parameter.value;
   }
-  return route.handle(control, call);
+  return {&route, std::move(call)};
 }
 
 // Call it while handling an exception.
@@ -127,20 +141,45 @@ ControlError as_control_error() {
   }
 }
 
+// Call it while handling an exception.
+void answer_with_problem(HttpResponse& response) {
+  const ControlError error = as_control_error();
+  json::object problem{{"status", error.status}, {"error", error.code}, {"detail", error.what()}};
+  if (error.index) problem["index"] = *error.index;
+  response.status = error.status;
+  response.body = json::serialize(problem);
+  response.content_type = "application/problem+json";
+}
+
+void answer_control_call(Control& control, const ControlRoute& route, const ControlCall& call,
+                         std::string body, HttpResponse& response) {
+  try {
+    response.body = route.handle != nullptr ? json::serialize(route.handle(control, call))
+                                            : route.handle_bytes(control, call, body);
+    response.content_type = route.content_type;
+  } catch (const std::exception&) {
+    answer_with_problem(response);
+  }
+}
+
 }  // namespace
 
 void serve_control(Control& control, HttpExchange& exchange) {
-  HttpResponse& response = exchange.response;
   try {
-    response.body = json::serialize(dispatch_control(control, exchange.request));
-    response.content_type = "application/json";
+    auto [route, call] = read_control_call(exchange.request);
+    if (route->loop != nullptr) {
+      // The connection leaves its response alone until the exchange is finished.
+      route->loop(control).post([&control, &exchange, route = route, call = std::move(call),
+                                 body = exchange.take_body()]() mutable {
+        const std::shared_lock lock(control.tiers_mutex);
+        answer_control_call(control, *route, call, std::move(body), exchange.response);
+        control.loop.post([&exchange] { exchange.finish(); });
+      });
+      return;
+    }
+    answer_control_call(control, *route, call, {}, exchange.response);
   } catch (const std::exception&) {
-    const ControlError error = as_control_error();
-    json::object problem{{"status", error.status}, {"error", error.code}, {"detail", error.what()}};
-    if (error.index) problem["index"] = *error.index;
-    response.status = error.status;
-    response.body = json::serialize(problem);
-    response.content_type = "application/problem+json";
+    answer_with_problem(exchange.response);
   }
   exchange.finish();
 }

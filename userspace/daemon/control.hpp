@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+#include <shared_mutex>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -12,6 +13,7 @@
 #include "daemon/keeper_link.hpp"
 #include "daemon/snapshot.hpp"
 #include "limits/anomaly_detector.hpp"
+#include "store/registry/managed_registry.hpp"
 
 namespace headgate {
 
@@ -22,14 +24,21 @@ struct Control {
   const DecisionStats& stats;
   const AnomalyDetector& anomalies;
   Directory& directory;
-  Registry& registry;
+  ManagedRegistry& registry;
+  Counters& counters;
   KeeperLink& keeper;
   ApiWorker worker;
   std::function<Snapshot()> snapshot;
   std::function<Warnings()> reload;
+  EventLoop& loop;           // the socket's, which never waits for the two below
+  EventLoop& accounts_loop;  // changes of single keys and tenants, which may wait for an import
+  EventLoop& bulk_loop;      // imports, backups and the like
+  // Shared by work on those two. A reload that removes a tier excludes it, lest a key get that
+  // tier.
+  std::shared_mutex tiers_mutex;
 };
 
-// Answers one request, blocking until the change is stored and in force.
+// Answers one request, once the change is stored and in force.
 void serve_control(Control& control, HttpExchange& exchange);
 
 struct ControlCall {
@@ -58,13 +67,17 @@ namespace control_routes {
 
 json::value list_keys(Control& control, const ControlCall& call);
 json::value add_key(Control& control, const ControlCall& call);
-json::value import_keys(Control& control, const ControlCall& call);
+std::string import_keys(Control& control, const ControlCall& call, std::string& body);
 json::value show_key(Control& control, const ControlCall& call);
 json::value change_key(Control& control, const ControlCall& call);
 json::value remove_key(Control& control, const ControlCall& call);
 json::value list_tenants(Control& control, const ControlCall& call);
 json::value set_tenant(Control& control, const ControlCall& call);
 json::value remove_tenant(Control& control, const ControlCall& call);
+
+std::string back_up(Control& control, const ControlCall& call, std::string& body);
+std::string restore(Control& control, const ControlCall& call, std::string& body);
+json::value join_fleet(Control& control, const ControlCall& call);
 
 json::value list_bans(Control& control, const ControlCall& call);
 json::value add_bans(Control& control, const ControlCall& call);

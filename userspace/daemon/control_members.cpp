@@ -15,7 +15,8 @@ Members::Members(const json::value& object, std::initializer_list<std::string_vi
   for (const auto& member : *object_) {
     if (std::ranges::find(known, std::string_view(member.key())) != known.end()) continue;
     throw ControlError::invalid(fmt::format("unknown member {}; the members are {}",
-                                            quote(member.key()), fmt::join(known, ", ")));
+                                            quote_unless_secret(member.key()),
+                                            fmt::join(known, ", ")));
   }
 }
 
@@ -33,6 +34,13 @@ std::string Members::required_text(std::string_view name) const {
   std::string value = text(name).value_or("");
   if (value.empty()) throw ControlError::invalid(fmt::format("{} is missing", name));
   return value;
+}
+
+bool Members::flag(std::string_view name) const {
+  const json::value* value = object_->if_contains(name);
+  if (value == nullptr) return false;
+  if (!value->is_bool()) throw ControlError::invalid(fmt::format("{} must be true or false", name));
+  return value->get_bool();
 }
 
 const json::array& Members::list(std::string_view name) const {

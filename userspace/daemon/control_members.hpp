@@ -19,6 +19,8 @@ class Members {
   // Null reads as empty text. Control characters and overlong text are refused.
   [[nodiscard]] std::optional<std::string> text(std::string_view name) const;
   [[nodiscard]] std::string required_text(std::string_view name) const;
+  // False if it is absent.
+  [[nodiscard]] bool flag(std::string_view name) const;
   [[nodiscard]] const json::array& list(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return object_->contains(name); }
 

@@ -2,10 +2,20 @@
 
 #include <fmt/format.h>
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
 namespace headgate {
+namespace {
+
+// The password and the authorities are taken up while running.
+std::optional<RedisPolicy> without_credentials(std::optional<RedisPolicy> redis) {
+  if (redis) redis->password = redis->ca_pem = "";
+  return redis;
+}
+
+}  // namespace
 
 void check_reloadable(const Policy& running, const Policy& next) {
   std::vector<std::string_view> changed;
@@ -17,7 +27,8 @@ void check_reloadable(const Policy& running, const Policy& next) {
   compare("api.metrics_listen", running.api.metrics_listen, next.api.metrics_listen);
   compare("api.threads", running.api.threads, next.api.threads);
   compare("api.tls", running.api.tls.has_value(), next.api.tls.has_value());
-  compare("store.url or its files", running.store.redis, next.store.redis);
+  compare("store.url", without_credentials(running.store.redis),
+          without_credentials(next.store.redis));
   compare("store.prefix", running.store.prefix, next.store.prefix);
   compare("store.timeout", running.store.timeout, next.store.timeout);
   compare("store.max_memory", running.store.max_memory_bytes, next.store.max_memory_bytes);

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
 #include "daemon/reload_check.hpp"
+#include "daemon/tier_check.hpp"
 #include "store/redis/credentials.hpp"
 #include "store/registry/open_registry.hpp"
 
@@ -40,7 +42,9 @@ std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
 Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loaded)
     : keeper_(keeper),
       control_listener_(open_control_socket(paths.socket)),
-      database_(paths.state_dir),
+      database_(paths.state_dir, loaded.policy->store.redis
+                                     ? StateDatabase::OnDamage::kTakeFleetCopy
+                                     : StateDatabase::OnDamage::kRefuse),
       registry_(open_registry(loaded.policy->store, database_, directory_, system_now)),
       counters_(loaded.policy->store, &database_, system_now),
       policy_(loaded.policy),
@@ -54,10 +58,14 @@ Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loa
                .anomalies = abuse_.anomalies,
                .directory = directory_,
                .registry = *registry_,
+               .counters = counters_,
                .keeper = keeper,
                .worker = workers_.handles().front(),
                .snapshot = [this] { return snapshot(); },
-               .reload = [this] { return reload(); }},
+               .reload = [this] { return reload(); },
+               .loop = control_thread_.loop(),
+               .accounts_loop = accounts_thread_.loop(),
+               .bulk_loop = bulk_thread_.loop()},
       control_server_(std::move(control_listener_),
                       {{&control_thread_.loop(),
                         [this](HttpExchange& exchange) { serve_control(control_, exchange); }}},
@@ -65,6 +73,9 @@ Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loa
   for (const ListenAddress& address : loaded.policy->api.listen) {
     if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
   }
+  registry_->watch_membership([this](const std::string& why_not) {
+    why_not.empty() ? counters_.resume() : counters_.suspend(why_not);
+  });
   directory_.watch([this](std::span<const Prefix> changed) { keeper_.note_changes(changed); });
   log_warnings(keeper_.apply(*loaded.policy, directory_));
   policy_.set(loaded.policy, keeper_.edge_allow());
@@ -88,6 +99,7 @@ void Service::start() {
     abuse_.unlisted_proxies.log_new(policy_.get()->clients.proxies, now);
   });
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
+  bans_thread_.loop().every(kTick, [this] { registry_->tick(); });
   // An import or a listing takes far more memory than its result.
   control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
@@ -98,9 +110,13 @@ void Service::start() {
   registry_->announce_promoted_tiers(tiers_named_at_edge(*policy_.get()));
   keeper_.start(directory_);
   registry_->start();
+  // Only now, since the fleet may have moved the keys of a tier while this host was away.
+  log_warnings(check_tiers_in_use(directory_, tiers_of_last_run(database_), *policy_.get()));
+  save_tiers_for_next_run(database_, *policy_.get());
   api_.start();
   workers_.start();
-  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &control_thread_})
+  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &bulk_thread_,
+                             &accounts_thread_, &control_thread_})
     thread->start();
 }
 
@@ -112,7 +128,8 @@ void Service::stop() {
 
 void Service::stop_threads() {
   // The control thread may be waiting for a worker, so it goes before them.
-  for (LoopThread* thread : {&control_thread_, &monitor_thread_, &bans_thread_, &upkeep_thread_})
+  for (LoopThread* thread : {&control_thread_, &accounts_thread_, &bulk_thread_, &monitor_thread_,
+                             &bans_thread_, &upkeep_thread_})
     thread->stop();
   api_.stop();
   workers_.stop();
@@ -136,7 +153,7 @@ ApiProbes Service::api_probes() {
   };
   const auto last_known_readiness = [this] {
     const std::scoped_lock lock(mutex_);
-    return why_not_ready_;
+    return why_not_ready_.empty() ? registry_->why_not_ready() : why_not_ready_;
   };
   return {queue_scrape, last_known_readiness};
 }
@@ -154,10 +171,15 @@ void Service::answer_scrapes() {
 
 Warnings Service::reload() {
   LoadedPolicy loaded;
+  std::unique_lock no_new_keys(control_.tiers_mutex, std::defer_lock);
   try {
     loaded = keeper_.load();
     check_reloadable(*policy_.get(), *loaded.policy);
     validate_api(loaded.policy->api);
+    const TierNames tiers = tier_names(*policy_.get());
+    if (!std::ranges::includes(tier_names(*loaded.policy), tiers)) no_new_keys.lock();
+    for (std::string& warning : check_tiers_in_use(directory_, tiers, *loaded.policy))
+      loaded.warnings.push_back(std::move(warning));
     // The last step that can fail: past it, the edge has the new policy.
     for (std::string& warning : keeper_.apply(*loaded.policy, directory_))
       loaded.warnings.push_back(std::move(warning));
@@ -169,6 +191,7 @@ Warnings Service::reload() {
     throw;
   }
   switch_to(loaded.policy);
+  save_tiers_for_next_run(database_, *loaded.policy);
   check_on_edge();
   log_warnings(loaded.warnings);
   spdlog::info("reloaded");
@@ -212,6 +235,7 @@ Snapshot Service::snapshot(std::optional<Micros> patience) {
       .automatic_bans = abuse_.bans.bans_issued(),
       .totals = directory_.totals(now),
       .store = counters_.health(),
+      .has_fleet_keys = registry_->why_not_ready().empty(),
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   if (snapshot.store.up) snapshot.store.failure = registry_->failure();
   snapshot.store.up = snapshot.store.failure.empty();

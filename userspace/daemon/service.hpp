@@ -47,10 +47,12 @@ class Service {
   FileDescriptor control_listener_;
 
   // Each waits on something else, so that none can hold up another.
-  LoopThread control_thread_{"control"};  // the operator's changes
-  LoopThread upkeep_thread_{"upkeep"};    // the disk
-  LoopThread bans_thread_{"auto-bans"};   // the registry
-  LoopThread monitor_thread_{"monitor"};  // the keeper, briefly
+  LoopThread control_thread_{"control"};    // the operator's changes
+  LoopThread accounts_thread_{"accounts"};  // an import
+  LoopThread bulk_thread_{"bulk"};          // its own long tasks
+  LoopThread upkeep_thread_{"upkeep"};      // the disk
+  LoopThread bans_thread_{"auto-bans"};     // the registry
+  LoopThread monitor_thread_{"monitor"};    // the keeper, briefly
   std::atomic<bool> catching_up_ = false;
 
   std::mutex mutex_;  // for the next three
@@ -60,7 +62,7 @@ class Service {
 
   StateDatabase database_;
   Directory directory_;
-  std::unique_ptr<Registry> registry_;
+  std::unique_ptr<ManagedRegistry> registry_;
   Counters counters_;
   ActivePolicy policy_;
   DecisionStats stats_{started_at_};

@@ -34,7 +34,9 @@ json::value store_json(const Snapshot& snapshot) {
           {"memory_bytes", snapshot.store.memory_bytes},
           {"evictions", snapshot.store.evictions},
           {"backlog", snapshot.store.backlog},
-          {"backlog_dropped", snapshot.store.backlog_dropped}};
+          {"backlog_dropped", snapshot.store.backlog_dropped},
+          {"written_back", snapshot.store.written_back},
+          {"eviction_policy", text_or_null(snapshot.store.eviction_policy)}};
 }
 
 json::array interfaces_json(const EdgeReport& edge) {
@@ -151,7 +153,7 @@ json::value status_json(const Snapshot& snapshot, const Paths& paths) {
     listen.emplace_back(to_string(address));
   return {{"version", HEADGATE_VERSION},
           {"pid", getpid()},
-          {"ready", why_not_ready(snapshot.edge).empty()},
+          {"ready", why_not_ready(snapshot.edge).empty() && snapshot.has_fleet_keys},
           {"uptime_seconds", whole_seconds(snapshot.at - snapshot.started_at)},
           {"config", text_or_null(paths.config.value_or("").native())},
           {"last_reload_refused", snapshot.reloads.last_was_refused},

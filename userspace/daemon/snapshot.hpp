@@ -32,6 +32,7 @@ struct Snapshot {
   std::uint64_t automatic_bans = 0;
   Directory::Totals totals;
   CountersHealth store;
+  bool has_fleet_keys = true;
   ReloadCounts reloads;
   std::vector<std::string> warnings;
 };

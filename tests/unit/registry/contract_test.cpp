@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "base/input_error.hpp"
 #include "host.hpp"
 
@@ -98,13 +100,53 @@ TEST_P(AnyRegistry, ForgetsWhatHasExpired) {
   EXPECT_TRUE(host->directory->last_automatic_ban(target, host->now()));
   EXPECT_EQ(host->directory->sizes().manual_bans + host->directory->sizes().promotions, 0);
 
-  host->ahead = std::chrono::days(91);
+  host->ahead = std::chrono::days(98);
   host->put(key_named("a"));
   EXPECT_TRUE(test::eventually([&] {
     int rows = 0;
     host->database->read_records([&](const Record&) { ++rows; });
     return rows == 2 && host->directory->sizes().automatic_bans == 0;  // the key and the ticket key
   }));
+}
+
+TEST_P(AnyRegistry, AClockThatIsADayAheadForAWhileLosesNothing) {
+  const Instant now = host->now();
+  host->put(Ban{.target = prefix_of("192.0.2.1"), .expires_at = now + 12h});
+  host->put(Ban{.target = prefix_of("192.0.2.2"), .automatic = true, .expires_at = now + 12h});
+  host->put(Promotion{prefix_of("192.0.2.3"), "pro", "key:a", now + 1h});
+  for (const bool starts_meanwhile : {false, true}) {
+    host->ahead = 24h;
+    if (starts_meanwhile) host->start();
+    ASSERT_TRUE(test::eventually([&] {
+      host->registry->tick();
+      return host->directory->sizes().manual_bans == 0;
+    }));
+    host->ahead = 0h;
+    EXPECT_TRUE(test::eventually([&] {
+      host->registry->tick();
+      return host->is_banned("192.0.2.1") && host->is_banned("192.0.2.2") &&
+             host->directory->is_promoted(prefix_of("192.0.2.3"), now);
+    }));
+  }
+}
+
+TEST_P(AnyRegistry, BansGoOnWhileAnImportIsBeingStored) {
+  const auto import_has_begun = [&] {
+    if (!server) return host->database->staged_block_after(0).has_value();
+    return !server->command({"KEYS", "*:parcels"}).elements.empty();
+  };
+  std::atomic<bool> imported = false;
+  const std::jthread import([&] {
+    host->registry->put_keys(many_keys(40'000));
+    imported = true;
+  });
+  while (!imported && !import_has_begun()) std::this_thread::sleep_for(1ms);
+  EXPECT_EQ(host->registry->put_bans(std::vector{Ban{.target = prefix_of("192.0.2.1")}}),
+            Reach::kEveryHost);
+  ASSERT_TRUE(test::eventually([&] { return imported.load(); }));
+  host->start();
+  EXPECT_TRUE(host->is_banned("192.0.2.1"));
+  EXPECT_EQ(host->directory->sizes().keys, 40'000);
 }
 
 TEST_P(AnyRegistry, AChangeCountsEvenIfTheClockWentBack) {

@@ -161,6 +161,7 @@ TEST_F(Fleet, AnOperatorsBanAndUnbanDuringAnOutageHoldHereAndSpreadLater) {
   for (const bool restarts : {false, true}) {
     const std::string added = restarts ? "192.0.2.1" : "192.0.2.2";
     const std::vector<Ban> lifted{{.target = prefix_of("198.51.100.1")}};
+    ASSERT_TRUE(in_step(a));
     EXPECT_EQ(a.registry->put_bans(lifted), Reach::kEveryHost);
     ASSERT_TRUE(eventually([&] { return b.is_banned("198.51.100.1"); }));
     redis->command({"SAVE"});
@@ -173,6 +174,30 @@ TEST_F(Fleet, AnOperatorsBanAndUnbanDuringAnOutageHoldHereAndSpreadLater) {
     redis->restart();
     EXPECT_TRUE(eventually([&] { return b.is_banned(added) && !b.is_banned("198.51.100.1"); }));
   }
+}
+
+TEST_F(Fleet, ABanThatSpreadsLateShortensNoneAndIsShortenedByNone) {
+  Host cut_off(policy);
+  const Host other(policy);
+  const Ban lasting{.target = prefix_of("192.0.2.1")};
+  const Ban own_lasting{.target = prefix_of("192.0.2.2")};
+  const auto brief = [&](Ban ban) {
+    ban.expires_at = other.now() + 1min;
+    return ban;
+  };
+  cut_off.policy.redis->hosts[0].port = test::unused_port();
+  cut_off.start();
+  other.put(lasting);
+  cut_off.put(brief(lasting));
+  cut_off.put(own_lasting);
+  other.put(brief(own_lasting));
+
+  cut_off.policy.redis = policy;
+  cut_off.start();
+  cut_off.put(key_named("afterwards"));
+  ASSERT_TRUE(other.learns("afterwards", "free"));
+  for (const Host* host : {&other, static_cast<const Host*>(&cut_off)})
+    EXPECT_EQ(host->directory->bans(other.now() + 1h).size(), 2);
 }
 
 TEST_F(Fleet, ATierIsPromotedForAsLongAsSomeHostNamesIt) {
@@ -274,6 +299,8 @@ TEST_F(Fleet, AHostWithKeysOfItsOwnAddsThemAndOverridesNothing) {
   newcomer.put(ApiKey{.id = "old-name", .secret_hash = key_named("renamed").secret_hash});
   newcomer.policy.redis = policy;
   newcomer.start();
+  EXPECT_THAT(newcomer.registry->failure(), HasSubstr("another fleet"));
+  EXPECT_TRUE(newcomer.registry->join(OwnRecords::kMerge, [] {}));
 
   ASSERT_TRUE(member.learns("mine", "own"));
   for (const Host* host : {&member, static_cast<const Host*>(&newcomer)}) {

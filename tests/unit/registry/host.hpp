@@ -37,7 +37,8 @@ class Host {
 
   void start() {
     stop();
-    database.emplace(folder.path());
+    database.emplace(folder.path(), policy.redis ? StateDatabase::OnDamage::kTakeFleetCopy
+                                                 : StateDatabase::OnDamage::kRefuse);
     directory.emplace();
     registry = open_registry(policy, *database, *directory, [this] { return now(); });
     registry->start();
@@ -72,7 +73,7 @@ class Host {
   test::Scratch folder;
   std::optional<StateDatabase> database;
   std::optional<Directory> directory;
-  std::unique_ptr<Registry> registry;
+  std::unique_ptr<ManagedRegistry> registry;
 };
 
 }  // namespace headgate

@@ -6,10 +6,12 @@
 #include <csignal>
 #include <fstream>
 #include <map>
+#include <random>
 #include <sstream>
 
 #include "host.hpp"
 #include "store/registry/record_batch.hpp"
+#include "store/sqlite/commit_mark.hpp"
 #include "store/sqlite/statement.hpp"
 
 namespace headgate {
@@ -53,7 +55,109 @@ TEST(StateDatabase, RefusesWhatItDoesNotKnowAndLeavesItUntouched) {
 
   const test::Scratch text;
   text.write("state.db", std::string(1000, 'x'));
-  expect_refused_untouched(text.path(), "state.db: file is not a database");
+  expect_refused_untouched(text.path(), "state.db is damaged: file is not a database");
+}
+
+void flip_bit(const fs::path& file, std::size_t bit) {
+  std::fstream stream(file, std::ios::in | std::ios::out | std::ios::binary);
+  const auto offset = static_cast<std::streamoff>(bit / 8);
+  const int byte = stream.seekg(offset).get();
+  stream.seekp(offset).put(static_cast<char>(byte ^ (1 << bit % 8)));
+}
+
+std::string content_of(StateDatabase& database) {
+  RecordBatch records;
+  database.read_records([&](const Record& record) { records.add(record); });
+  std::string content = records.bytes();
+  database.read_counter_blocks([&](std::string_view block) { content += block; });
+  return content;
+}
+
+TEST(StateDatabase, AFlippedBitIsNoticedOrChangesNothing) {
+  Host host;
+  host.registry->put_keys(many_keys(300));
+  host.put(Ban{.target = prefix_of("192.0.2.1"), .expires_at = host.now() + 1h});
+  host.database->append_counter_block(std::string(3000, 'c'));
+  const std::string content = content_of(*host.database);
+  const test::Scratch crashed;
+  fs::copy(host.folder.path(), crashed.path());
+  host.stop();
+
+  std::mt19937_64 random(1);
+  for (const fs::path& file : {crashed.path() / "state.db-wal", host.folder.path() / "state.db"}) {
+    int noticed = 0;
+    for (int round = 0; round < 60; ++round) {
+      const test::Scratch copy;
+      fs::copy(file.parent_path(), copy.path());
+      const std::size_t bit = random() % (8 * fs::file_size(file));
+      flip_bit(copy.path() / file.filename(), bit);
+      std::optional<StateDatabase> database;
+      try {
+        database.emplace(copy.path());
+      } catch (const std::runtime_error& error) {
+        EXPECT_THAT(error.what(), HasSubstr("is damaged")) << file << " bit " << bit;
+        ++noticed;
+        continue;
+      }
+      EXPECT_TRUE(content_of(*database) == content) << file << " bit " << bit;
+    }
+    EXPECT_GT(noticed, 10) << file;
+  }
+}
+
+TEST(StateDatabase, APowerCutMayUndoOnlyWhatWasNotSynced) {
+  const test::Scratch folder;
+  sqlite::CommitMark mark(folder.path(), false, 0);
+  mark.note_commit(5, true);
+  mark.note_commit(7, false);
+  EXPECT_EQ(sqlite::CommitMark::read(folder.path(), sqlite::current_boot_id())->least_commits, 7);
+  EXPECT_EQ(sqlite::CommitMark::read(folder.path(), "another-boot")->least_commits, 5);
+}
+
+TEST(StateDatabase, AnEditByAnotherProgramIsNoDamageAndLeavesItGuarded) {
+  Host host;
+  host.registry->put_keys(many_keys(2, "enterprise"));
+  host.stop();
+  run_sql(host.folder.path(), "DELETE FROM records WHERE id = CAST('k0' AS BLOB)");
+  host.start();
+  EXPECT_EQ(host.directory->sizes().keys, 1);
+  host.stop();
+  const fs::path file = host.folder.path() / "state.db";
+  const std::string bytes = files_in(host.folder.path()).at(file);
+  for (std::size_t at = 0; (at = bytes.find("enterprise", at + 1)) != std::string::npos;)
+    flip_bit(file, 8 * at);
+  expect_refused_untouched(host.folder.path(), "do not match their checksum");
+}
+
+TEST(StateDatabase, ALargeChangeThatACrashInterruptsIsWholeOrAbsent) {
+  for (const bool was_complete : {false, true}) {
+    Host host;
+    RecordBatch block;
+    block.put(key_named("staged"));
+    block.put(key_named("changed-since"));
+    std::vector<Record> records;
+    block.unpack(2, records);
+    RecordBatch versioned;
+    for (const Record& record : records) versioned.add(record);
+    int calls = 0;
+    try {
+      host.database->stage_blocks([&] {
+        if (calls++ == 0) return versioned.bytes();
+        if (!was_complete) throw std::logic_error("a crash");
+        return std::string();
+      });
+    } catch (const std::logic_error&) {
+      EXPECT_FALSE(was_complete);
+    }
+    host.start();
+    EXPECT_EQ(host.tier_of("staged"), was_complete ? "free" : "unknown");
+    host.put(key_named("changed-since", "pro"));
+    host.registry->put_keys(many_keys(5000));
+    EXPECT_FALSE(host.database->staged_block_after(0));
+    host.start();
+    EXPECT_EQ(host.tier_of("changed-since"), "pro");
+    EXPECT_EQ(host.directory->sizes().keys, was_complete ? 5002 : 5001);
+  }
 }
 
 TEST(StateDatabase, IsPrivateAndHasOneOwner) {

@@ -1,8 +1,12 @@
 #include "store/registry/checked_registry.hpp"
 
 #include <fmt/format.h>
+#include <malloc.h>
 
 #include <algorithm>
+#include <map>
+#include <numeric>
+#include <string>
 #include <vector>
 
 #include "base/text.hpp"
@@ -17,27 +21,36 @@ void require_room(std::size_t held, std::size_t added, std::size_t most, std::st
 }
 
 [[noreturn]] void throw_shared_secret(std::string_view id, std::string_view other_id) {
-  throw KeyConflict(
-      fmt::format("key {} has the same secret as key {}", quote(id), quote(other_id)));
+  throw KeyConflict(fmt::format("key {} has the same secret as key {}", quote_unless_secret(id),
+                                quote_unless_secret(other_id)));
 }
 
-// Throws if two of the keys share an id or a secret.
-std::vector<std::string_view> sorted_distinct_ids(std::span<const ApiKey> keys) {
-  std::vector<std::string_view> ids;
-  std::vector<std::pair<SecretHash, std::string_view>> secrets;
-  ids.reserve(keys.size());
-  secrets.reserve(keys.size());
-  for (const ApiKey& key : keys) {
-    ids.emplace_back(key.id);
-    secrets.emplace_back(key.secret_hash, key.id);
+// In order of id. Throws if two of the keys share an id or a secret.
+RecordBatch pack_distinct_keys(const KeyList& keys, Instant now) {
+  std::vector<std::uint32_t> order(keys.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto secret_of = [&](std::uint32_t index) { return keys[index].secret_hash; };
+  const auto put = std::ranges::partition(order, [&](auto index) { return keys[index].removed; });
+  std::ranges::sort(put, {}, secret_of);
+  if (const auto same = std::ranges::adjacent_find(put, {}, secret_of); same != put.end())
+    throw_shared_secret(keys[same[1]].id, keys[same[0]].id);
+  const auto id_of = [&](std::uint32_t index) { return keys[index].id; };
+  std::ranges::sort(order, {}, id_of);
+  if (const auto twice = std::ranges::adjacent_find(order, {}, id_of); twice != order.end())
+    throw KeyConflict(fmt::format("two keys have the id {}", quote_unless_secret(id_of(*twice))));
+
+  // Growing would hold two copies for a moment.
+  constexpr std::size_t kMostBytesBesideText = 56;
+  RecordBatch batch;
+  batch.reserve(keys.text_bytes() + keys.size() * kMostBytesBesideText);
+  for (const std::uint32_t index : order) {
+    const KeyChange key = keys[index];
+    if (key.removed)
+      batch.remove(RecordKind::kKey, key.id, now);
+    else
+      batch.put(key);
   }
-  std::ranges::sort(ids);
-  if (const auto twice = std::ranges::adjacent_find(ids); twice != ids.end())
-    throw KeyConflict(fmt::format("two keys have the id {}", quote(*twice)));
-  std::ranges::sort(secrets);
-  const auto same = std::ranges::adjacent_find(secrets, {}, [](const auto& s) { return s.first; });
-  if (same != secrets.end()) throw_shared_secret(same[1].second, same[0].second);
-  return ids;
+  return batch;
 }
 
 }  // namespace
@@ -47,7 +60,8 @@ void CheckedRegistry::add_key(const ApiKey& key) {
   batch.put(key);
   commit(batch, Change::kKeys, [&] {
     if (directory_.key_by_id(key.id))
-      throw KeyConflict(fmt::format("a key with the id {} exists already", quote(key.id)));
+      throw KeyConflict(
+          fmt::format("a key with the id {} exists already", quote_unless_secret(key.id)));
     if (const auto other = directory_.key_by_secret(key.secret_hash))
       throw_shared_secret(key.id, other->id);
     require_room(directory_.sizes().keys, 1, kMaxKeys, "keys");
@@ -56,23 +70,52 @@ void CheckedRegistry::add_key(const ApiKey& key) {
 }
 
 void CheckedRegistry::put_keys(std::span<const ApiKey> keys) {
-  if (keys.empty()) return;
-  require_room(0, keys.size(), kMaxKeys, "keys");
-  const std::vector<std::string_view> ids = sorted_distinct_ids(keys);
-  RecordBatch batch;
-  for (const ApiKey& key : keys) batch.put(key);
-  commit(batch, Change::kKeys, [&] {
-    std::size_t added = 0;
-    for (const ApiKey& key : keys) {
-      const auto holder = directory_.key_by_secret(key.secret_hash);
-      if (holder && holder->id == key.id) continue;
-      if (holder && !std::ranges::binary_search(ids, std::string_view(holder->id)))
-        throw_shared_secret(key.id, holder->id);
-      if (!directory_.key_by_id(key.id)) ++added;
-    }
-    require_room(directory_.sizes().keys, added, kMaxKeys, "keys");
+  AccountChanges changes;
+  for (const ApiKey& key : keys) changes.keys.add(KeyChange::put(key));
+  change(std::move(changes));
+}
+
+void CheckedRegistry::change(AccountChanges changes) {
+  constexpr std::size_t kKeysWorthTrimming = 100'000;
+  require_room(0, changes.keys.size(), kMaxKeys, "keys");
+  const Instant now = clock_();
+  RecordBatch batch = pack_distinct_keys(std::exchange(changes.keys, {}), now);
+  // The list's memory goes back before the directory's new table takes more.
+  if (batch.count() > kKeysWorthTrimming) malloc_trim(0);
+  for (const Tenant& tenant : changes.tenants) batch.put(tenant);
+  for (const Ban& ban : changes.bans) batch.put(ban, now);
+  if (batch.count() == 0) return;
+
+  const bool only_keys = changes.tenants.empty() && changes.bans.empty();
+  commit(batch, only_keys ? Change::kKeys : Change::kEverything, [&] {
+    check_keys(batch);
+    const auto new_tenants = std::ranges::count_if(changes.tenants, [&](const Tenant& tenant) {
+      return !directory_.tier_of_tenant(tenant.id);
+    });
+    require_room(directory_.sizes().tenants, new_tenants, kMaxTenants, "tenants");
+    check_room_for(changes.bans, now);
     return true;
   });
+}
+
+// A key may take the secret of another only if the batch changes that one too.
+void CheckedRegistry::check_keys(const RecordBatch& batch) const {
+  std::map<std::string, std::string_view, std::less<>> taker_by_holder;
+  std::size_t added = 0;
+  visit_packed_records(batch.bytes(), [&](const Record& record) {
+    if (record.kind != RecordKind::kKey || record.removed()) return;
+    const auto holder = directory_.key_by_secret(read_key(record).secret_hash);
+    if (holder && holder->id == record.id) return;
+    if (holder) taker_by_holder.emplace(holder->id, record.id);
+    if (!directory_.key_by_id(record.id)) ++added;
+  });
+  require_room(directory_.sizes().keys, added, kMaxKeys, "keys");
+  if (taker_by_holder.empty()) return;
+  visit_packed_records(batch.bytes(), [&](const Record& record) {
+    if (record.kind == RecordKind::kKey) taker_by_holder.erase(std::string(record.id));
+  });
+  if (!taker_by_holder.empty())
+    throw_shared_secret(taker_by_holder.begin()->second, taker_by_holder.begin()->first);
 }
 
 void CheckedRegistry::put_tenant(const Tenant& tenant) {
@@ -91,21 +134,25 @@ Reach CheckedRegistry::put_bans(std::span<const Ban> bans) {
   RecordBatch batch;
   for (const Ban& ban : bans) batch.put(ban, now);
   const auto reach = commit(batch, Change::kUrgent, [&] {
-    std::size_t manual = 0;
-    std::size_t automatic = 0;
-    for (const Ban& ban : bans) {
-      if (ban.automatic) {
-        if (!directory_.last_automatic_ban(ban.target, now)) ++automatic;
-      } else if (std::ranges::all_of(directory_.bans_on(ban.target, now), &Ban::automatic)) {
-        ++manual;
-      }
-    }
-    const Directory::Sizes held = directory_.sizes();
-    require_room(held.manual_bans, manual, kMaxManualBans, "bans");
-    require_room(held.automatic_bans, automatic, kMaxAutomaticBans, "automatic bans");
+    check_room_for(bans, now);
     return true;
   });
   return reach.value();
+}
+
+void CheckedRegistry::check_room_for(std::span<const Ban> bans, Instant now) const {
+  std::size_t manual = 0;
+  std::size_t automatic = 0;
+  for (const Ban& ban : bans) {
+    if (ban.automatic) {
+      if (!directory_.last_automatic_ban(ban.target, now)) ++automatic;
+    } else if (std::ranges::all_of(directory_.bans_on(ban.target, now), &Ban::automatic)) {
+      ++manual;
+    }
+  }
+  const Directory::Sizes held = directory_.sizes();
+  require_room(held.manual_bans, manual, kMaxManualBans, "bans");
+  require_room(held.automatic_bans, automatic, kMaxAutomaticBans, "automatic bans");
 }
 
 void CheckedRegistry::put_promotions(std::span<const Promotion> promotions) {

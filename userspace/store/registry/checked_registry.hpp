@@ -6,16 +6,17 @@
 #include <utility>
 
 #include "limits/directory.hpp"
-#include "limits/registry.hpp"
+#include "store/registry/managed_registry.hpp"
 #include "store/registry/record_batch.hpp"
 
 namespace headgate {
 
 // The rules of a registry, wherever it is stored: what conflicts, and how much it holds.
-class CheckedRegistry : public Registry {
+class CheckedRegistry : public ManagedRegistry {
  public:
   void add_key(const ApiKey& key) final;
   void put_keys(std::span<const ApiKey> keys) final;
+  void change(AccountChanges changes) final;
   void put_tenant(const Tenant& tenant) final;
   Reach put_bans(std::span<const Ban> bans) final;
   void put_promotions(std::span<const Promotion> promotions) final;
@@ -27,7 +28,8 @@ class CheckedRegistry : public Registry {
   enum class Change : std::uint8_t {
     kKeys,  // no other change of keys may come between the check and the storing
     kTenants,
-    kUrgent,  // bans and promotions: better held by one host than by none
+    kEverything,  // as kKeys, with records of other kinds
+    kUrgent,      // bans and promotions: better held by one host than by none
   };
   // Looks at the directory, which is then current. It throws to refuse the change, and returns
   // false if there is nothing to do. It may be called several times.
@@ -42,6 +44,10 @@ class CheckedRegistry : public Registry {
 
   Directory& directory_;
   Clock clock_;
+
+ private:
+  void check_keys(const RecordBatch& batch) const;
+  void check_room_for(std::span<const Ban> bans, Instant now) const;
 };
 
 }  // namespace headgate

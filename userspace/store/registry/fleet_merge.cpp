@@ -4,20 +4,15 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <optional>
+#include <span>
+#include <utility>
 
 #include "base/text.hpp"
-#include "store/registry/replica.hpp"
+#include "store/registry/staged_records.hpp"
 
 namespace headgate {
 namespace {
-
-// Below every real version, so that a newcomer adds to its fleet but overrides nothing.
-constexpr std::int64_t kNewcomerVersion = 1;
-
-bool is_set_by_operator(const Record& record) {
-  return !record.removed() && record.kind <= RecordKind::kManualBan;
-}
 
 // Records that this host gives up, for one line of the log.
 class Losses {
@@ -31,10 +26,10 @@ class Losses {
       names_.push_back((record.kind == RecordKind::kKey ? "key " : "tenant ") + quote(record.id));
   }
 
-  void report(std::string_view what) const {
+  void report(std::string_view what, std::vector<std::string>& lines) const {
     if (count_ != 0)
-      spdlog::warn("{} of this host's records {}: {}{}", count_, what, fmt::join(names_, ", "),
-                   count_ > names_.size() ? ", ..." : "");
+      lines.push_back(fmt::format("{} of this host's records {}: {}{}", count_, what,
+                                  fmt::join(names_, ", "), count_ > names_.size() ? ", ..." : ""));
   }
 
  private:
@@ -47,11 +42,13 @@ class FleetComparison {
  public:
   // Records up to `forgotten_up_to` that the fleet lacks were removed too long ago to leave a
   // trace.
-  FleetComparison(std::span<const Record> fleet, std::int64_t forgotten_up_to, Instant now)
+  FleetComparison(std::span<const Record> fleet, std::int64_t forgotten_up_to, Instant now,
+                  std::optional<OwnRecords> joining = std::nullopt)
       : fleet_(fleet),
         next_(fleet.begin()),
         forgotten_up_to_(forgotten_up_to),
-        now_us_(now.time_since_epoch().count()) {}
+        over_by_us_((now - kExpiryGrace).time_since_epoch().count()),
+        joining_(joining) {}
 
   void visit(const Record& own) {
     while (next_ != fleet_.end() && next_->identity() < own.identity()) take_unless_over(*next_++);
@@ -63,14 +60,16 @@ class FleetComparison {
 
   Differences finish() {
     while (next_ != fleet_.end()) take_unless_over(*next_++);
-    overridden_.report("give way to the fleet's, and remain in the backup in the state folder");
-    forgotten_.report("were removed from the fleet during its long absence, and are dropped");
+    overridden_.report("give way to the fleet's, and remain in the backup in the state folder",
+                       differences_.losses);
+    forgotten_.report("were removed from the fleet during its long absence, and are dropped",
+                      differences_.losses);
     return std::move(differences_);
   }
 
  private:
   [[nodiscard]] bool is_over(const Record& record) const {
-    return record.keep_until_us != 0 && record.keep_until_us <= now_us_;
+    return record.keep_until_us != 0 && record.keep_until_us <= over_by_us_;
   }
 
   void take_unless_over(const Record& theirs) {
@@ -78,7 +77,10 @@ class FleetComparison {
   }
 
   void choose(const Record& own, const Record& theirs) {
-    if (own.version > theirs.version) {
+    if (joining_) {
+      differences_.incoming.push_back(theirs);
+      if (own.value != theirs.value) overridden_.add(own);
+    } else if (own.version > theirs.version) {
       differences_.outgoing.add(own);
     } else if (own.version < theirs.version || own.value != theirs.value) {
       differences_.incoming.push_back(theirs);
@@ -87,19 +89,27 @@ class FleetComparison {
   }
 
   void offer(const Record& own) {
-    if (own.version <= forgotten_up_to_)
+    const bool is_newcomer = own.version == kNewcomerVersion;
+    const bool stays_behind =
+        joining_ && (joining_ == OwnRecords::kDrop || !is_set_by_operator(own));
+    if (own.version <= forgotten_up_to_) {
       retire(own, forgotten_);
-    else if (own.version == kNewcomerVersion && fleet_has_secret_of(own))
+    } else if (stays_behind || ((is_newcomer || joining_) && fleet_has_secret_of(own))) {
       retire(own, overridden_);
-    else
+    } else {
       differences_.outgoing.add(own);
+      if (is_set_by_operator(own) && (is_newcomer || own.kind != RecordKind::kManualBan))
+        differences_.brings_accounts = true;
+    }
   }
 
   // The removal is over at once, so it is never offered to the fleet.
   void retire(const Record& own, Losses& losses) {
     losses.add(own);
-    differences_.retired.add(
-        {.kind = own.kind, .id = own.id, .version = own.version, .keep_until_us = 1});
+    differences_.retired.add({.kind = own.kind,
+                              .id = own.id,
+                              .version = joining_ ? kNewcomerVersion : own.version,
+                              .keep_until_us = 1});
   }
 
   bool fleet_has_secret_of(const Record& own) {
@@ -116,7 +126,8 @@ class FleetComparison {
   std::span<const Record> fleet_;
   std::span<const Record>::iterator next_;
   std::int64_t forgotten_up_to_;
-  std::int64_t now_us_;
+  std::int64_t over_by_us_;
+  std::optional<OwnRecords> joining_;
   std::vector<SecretHash> secrets_;
   bool secrets_listed_ = false;
   Differences differences_;
@@ -131,7 +142,12 @@ void save_settings(StateDatabase& database, const StateDatabase::Settings& setti
 
 }  // namespace
 
+bool is_set_by_operator(const Record& record) {
+  return !record.removed() && record.kind <= RecordKind::kManualBan;
+}
+
 void join_fleet(StateDatabase& database, const std::string& prefix, Instant now) {
+  merge_staged_records(database);
   const std::string earlier_prefix = database.setting(kFleetPrefixSetting);
   if (earlier_prefix == prefix) return;
 
@@ -140,8 +156,9 @@ void join_fleet(StateDatabase& database, const std::string& prefix, Instant now)
   if (held != 0) {
     const std::string backup = printable(database.back_up(now).native());
     if (earlier_prefix.empty())
-      spdlog::warn("adding this host's {} keys, tenants and bans to Redis; {} is a backup of them",
-                   held, backup);
+      spdlog::warn(
+          "offering this host's {} keys, tenants and bans to Redis; {} is a backup of them", held,
+          backup);
     else
       spdlog::warn(
           "store.prefix was {}: this host's copy of its {} keys, tenants and bans is set "
@@ -150,7 +167,11 @@ void join_fleet(StateDatabase& database, const std::string& prefix, Instant now)
   }
 
   // The prefix is set last, so that after a crash all this is done again.
-  save_settings(database, {{kFleetPositionSetting, ""}, {kFleetSeenSetting, ""}});
+  save_settings(database, {{kFleetPositionSetting, ""},
+                           {kFleetSeenSetting, ""},
+                           {kFleetAddressSetting, ""},
+                           {kFleetRefusedSetting, ""},
+                           {kFleetUnsentSetting, ""}});
   if (earlier_prefix.empty())
     database.restamp_records(kNewcomerVersion);
   else
@@ -158,13 +179,20 @@ void join_fleet(StateDatabase& database, const std::string& prefix, Instant now)
   save_settings(database, {{kFleetPrefixSetting, prefix}});
 }
 
-Differences compare_with_fleet(StateDatabase& database, std::span<const Record> fleet,
-                               Instant log_born_at, Instant now) {
-  const Instant seen_at(Micros(std::atoll(database.setting(kFleetSeenSetting).c_str())));
+Differences compare_with_fleet(const Replica& replica, const FoundLog& log, Instant seen_at,
+                               Instant now) {
   const bool missed_removals =
-      !fleet.empty() && log_born_at < seen_at && now - seen_at > kRemovalMemory;
-  FleetComparison comparison(fleet, missed_removals ? seen_at.time_since_epoch().count() : 0, now);
-  database.read_records([&](const Record& own) { comparison.visit(own); });
+      !log.records.empty() && log.born_at < seen_at && now - seen_at > kRemovalMemory;
+  FleetComparison comparison(log.records, missed_removals ? seen_at.time_since_epoch().count() : 0,
+                             now);
+  replica.read_records([&](const Record& own) { comparison.visit(own); });
+  return comparison.finish();
+}
+
+Differences compare_for_joining(const Replica& replica, const FoundLog& log, OwnRecords own,
+                                Instant now) {
+  FleetComparison comparison(log.records, 0, now, own);
+  replica.read_records([&](const Record& record) { comparison.visit(record); });
   return comparison.finish();
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include <deque>
+#include <cstdlib>
 #include <sstream>
 #include <utility>
 
@@ -12,44 +12,51 @@
 namespace headgate {
 namespace {
 
-// Beyond this, what was held back is found again by comparing everything.
-constexpr std::size_t kMostHeldBackBytes = 1 << 20;
 constexpr std::size_t kRestoreInTurnsAboveBytes = 1 << 20;
 constexpr Micros kSeenPrecision = std::chrono::hours(1);
-
-// The records of several entries, with the bytes that they refer to.
-class Download {
- public:
-  // Returns false if the entry's records are gone.
-  bool add(SharedLog& log, const LogEntry& entry) {
-    std::optional<RecordBatch> batch = log.records_of(entry);
-    if (batch) batches_.emplace_back(std::move(*batch)).unpack(entry.version, records);
-    return batch.has_value();
-  }
-
-  std::vector<Record> records;
-
- private:
-  std::deque<RecordBatch> batches_;
-};
+// Reading a log costs the fleet that owns it, so a refused host does so seldom.
+constexpr Micros kRefusalRecheck = std::chrono::seconds(30);
+constexpr const char* kLogRewritten = "the log in Redis was rewritten while it was being read";
 
 }  // namespace
 
-LogFollower::LogFollower(SharedLog& log, Replica& replica, StateDatabase& database, Clock clock)
-    : log_(log), replica_(replica), database_(database), clock_(std::move(clock)) {
-  std::istringstream(database_.setting(kFleetPositionSetting)) >> position_.sequence >>
+bool LogFollower::Download::add(SharedLog& log, const LogEntry& entry) {
+  std::optional<RecordBatch> batch = log.records_of(entry);
+  if (batch) batches.emplace_back(std::move(*batch)).unpack(entry.version, records);
+  return batch.has_value();
+}
+
+LogFollower::LogFollower(SharedLog& log, Replica& replica, StateDatabase& database, Clock clock,
+                         std::string address, bool has_accounts)
+    : log_(log),
+      replica_(replica),
+      clock_(std::move(clock)),
+      address_(std::move(address)),
+      history_(database),
+      unsent_since_(std::atoll(database.setting(kFleetUnsentSetting).c_str())),
+      may_write_(history_.refused_address != address_ &&
+                 (history_.was_ever_in_step() ? history_.address == address_ : !has_accounts)),
+      was_ever_in_step_(history_.was_ever_in_step()) {
+  std::istringstream(database.setting(kFleetPositionSetting)) >> position_.sequence >>
       position_.token;
 }
 
 void LogFollower::catch_up() {
   log_.check_layout();
-  if (!follow_to(log_.head())) compare_everything();
+  const LogEntry head = log_.head();
+  if (is_still_refused(head)) throw foreign_fleet();
+  LateBans late_bans(read_unsent());
+  if (!follow_to(head, late_bans)) compare_everything(late_bans);
+  may_write_ = was_ever_in_step_ = true;
+  if (const RecordBatch longer = late_bans.to_put_again(clock_()); longer.count() != 0)
+    hold_back(longer);
   send_held_back();
-  if (!position_.token.empty() && clock_() - saved_at_ > kSeenPrecision) advance(position_, {});
+  if (!position_.token.empty() && std::chrono::abs(clock_() - saved_at_) > kSeenPrecision)
+    advance(position_, {});
 }
 
 // Returns false if the log does not lead from our position to its head.
-bool LogFollower::follow_to(const LogEntry& head) {
+bool LogFollower::follow_to(const LogEntry& head, LateBans& late_bans) {
   if (position_.token.empty()) return false;
   if (head.token == position_.token) {
     position_ = head;  // a saved position lacks the other fields
@@ -62,45 +69,106 @@ bool LogFollower::follow_to(const LogEntry& head) {
     Download download;
     for (const LogEntry& entry : entries)
       if (!entry.is_checkpoint && !download.add(log_, entry)) return false;
+    late_bans.meet(download.records, Instant{});
     advance(entries.back(), std::move(download.records));
   }
   return true;
 }
 
-// Serves a new host, one that the log has left behind, and a Redis that has lost changes.
-void LogFollower::compare_everything() {
-  ++divergences_;
-  position_ = {};
+LogFollower::Download LogFollower::download_everything() {
   Download fleet;
-  LogEntry last;
-  std::optional<LogEntry> unreadable;
-  for (std::vector<LogEntry> entries; !(entries = log_.entries_after(last.sequence)).empty();) {
-    if (last.sequence != 0 && entries.front().previous_token != last.token)
-      throw LogUnavailable("the log in Redis was rewritten while it was being read");
+  for (std::vector<LogEntry> entries;
+       !(entries = log_.entries_after(fleet.last.sequence)).empty();) {
+    if (fleet.last.sequence != 0 && entries.front().previous_token != fleet.last.token)
+      throw LogUnavailable(kLogRewritten);
     for (const LogEntry& entry : entries)
-      if (!fleet.add(log_, entry)) unreadable = entry;
-    last = entries.back();
+      if (!fleet.add(log_, entry)) fleet.unreadable = entry;
+    fleet.last = entries.back();
   }
   keep_newest(fleet.records);
+  return fleet;
+}
 
-  if (unreadable) {
-    replica_.apply(std::move(fleet.records), StateDatabase::Write::kIfNewer,
-                   {{kFleetPositionSetting, ""}});
-    throw LogUnavailable(log_.discard_if_broken(*unreadable)
-                             ? "Redis has lost or evicted keys, tenants or bans; the hosts will "
-                               "write them again (set its maxmemory-policy to noeviction)"
-                             : "the log in Redis was rewritten while it was being read");
-  }
+// Serves a new host, one that the log has left behind, and a Redis that has lost changes.
+void LogFollower::compare_everything(LateBans& late_bans) {
+  ++divergences_;
+  position_ = {};
+  Download fleet = download_everything();
+  if (fleet.unreadable) discard_broken(std::move(fleet));
 
-  Differences differences =
-      compare_with_fleet(database_, fleet.records, last.log_born_at, clock_());
+  const FoundLog found{address_, fleet.last.log_born_at, fleet.records};
+  Differences differences = compare_with_fleet(replica_, found, history_.seen_at, clock_());
+  if (!found.has_any_of(replica_.ticket_keys()) &&
+      !may_adopt(found, history_, differences.brings_accounts))
+    refuse(fleet.last);
+  refusal_.reset();
+  may_write_ = true;
+
+  for (const std::string& loss : differences.losses) spdlog::warn("{}", loss);
+  late_bans.meet(fleet.records, history_.seen_at);
   fleet.records = std::vector<Record>();
   differences.retired.unpack(0, differences.incoming);
   replica_.apply(std::move(differences.incoming), StateDatabase::Write::kIfNewer,
                  {{kFleetPositionSetting, ""}});
-  if (differences.outgoing.count() != 0) restore(differences.outgoing, last);
-  held_back_ = {};
-  if (!last.token.empty()) advance(std::move(last), {});
+  if (differences.outgoing.count() != 0) restore(differences.outgoing, fleet.last);
+  if (!fleet.last.token.empty()) advance(std::move(fleet.last), {});
+}
+
+// What can still be read is kept, if it is known to be this fleet's.
+void LogFollower::discard_broken(Download fleet) {
+  const bool is_own = FoundLog{.records = fleet.records}.has_any_of(replica_.ticket_keys());
+  if (is_own)
+    replica_.apply(std::move(fleet.records), StateDatabase::Write::kIfNewer,
+                   {{kFleetPositionSetting, ""}});
+  if (!is_own && !may_write_) throw LogUnavailable("a part of the log in Redis is missing");
+  throw LogUnavailable(log_.discard_if_broken(*fleet.unreadable)
+                           ? "Redis has lost or evicted keys, tenants or bans; the hosts will "
+                             "write them again (set its maxmemory-policy to noeviction)"
+                           : kLogRewritten);
+}
+
+void LogFollower::refuse(const LogEntry& head) {
+  may_write_ = false;
+  refusal_ = {head, std::chrono::steady_clock::now()};
+  history_.refused_address = address_;
+  replica_.apply({}, StateDatabase::Write::kOwn, {{kFleetRefusedSetting, address_}});
+  throw foreign_fleet();
+}
+
+bool LogFollower::is_still_refused(const LogEntry& head) const {
+  return refusal_ && head.log_born_at == refusal_->head.log_born_at &&
+         (head.keys_token == refusal_->head.keys_token ||
+          std::chrono::steady_clock::now() < refusal_->at + kRefusalRecheck);
+}
+
+ForeignFleet LogFollower::foreign_fleet() const {
+  return ForeignFleet{fmt::format(
+      "{}, so this host writes nothing there. Correct store.url or store.prefix, or run `headgate "
+      "fleet join`, with --merge to add this host's keys, tenants and bans to that fleet's",
+      history_.was_ever_in_step()
+          ? "this Redis belongs to another fleet"
+          : "this Redis belongs to another fleet, which lacks this host's keys, tenants or bans")};
+}
+
+void LogFollower::join(OwnRecords own) {
+  Download fleet = download_everything();
+  if (fleet.unreadable) throw LogUnavailable(kLogRewritten);
+  const FoundLog found{address_, fleet.last.log_born_at, fleet.records};
+  Differences differences;
+  if (found.has_identity()) {
+    differences = compare_for_joining(replica_, found, own, clock_());
+  } else if (own == OwnRecords::kDrop) {
+    throw LogUnavailable(
+        "Redis holds no fleet just now; --merge fills it with this host's records");
+  }
+  for (const std::string& loss : differences.losses) spdlog::warn("{}", loss);
+  differences.retired.unpack(0, differences.incoming);
+
+  // What this host keeps is found, and sent, by the comparison in the next catch_up().
+  StateDatabase::Settings settings = note_in_step();
+  settings[kFleetPositionSetting] = "";
+  replica_.apply(std::move(differences.incoming), StateDatabase::Write::kOwn, settings);
+  refusal_.reset();
 }
 
 // Moves `last` on if nobody else wrote meanwhile.
@@ -118,13 +186,6 @@ void LogFollower::restore(const RecordBatch& missing, LogEntry& last) {
   log_.sweep();
 }
 
-void LogFollower::send_held_back() {
-  if (held_back_.count() == 0) return;
-  log_.append(SharedLog::Parcel(log_, held_back_),
-              {.lowest_version = replica_.highest_version() + 1});
-  held_back_ = {};
-}
-
 bool LogFollower::append(const RecordBatch& batch, const SharedLog::Parcel& parcel,
                          SharedLog::Terms terms) {
   terms.lowest_version = replica_.highest_version() + 1;
@@ -132,36 +193,74 @@ bool LogFollower::append(const RecordBatch& batch, const SharedLog::Parcel& parc
   if (!entry) return false;
   std::vector<Record> records;
   if (!entry->is_checkpoint) batch.unpack(entry->version, records);
-  try {
-    // After others' entries, ours is applied early and read again later, to no further effect.
-    advance(entry->previous_token == position_.token ? *entry : position_, std::move(records));
-  } catch (const StoreUnavailable& error) {
-    throw StoreUnavailable(
-        fmt::format("the change is stored in Redis, but not yet on this host: {}", error.what()));
-  }
+  // After others' entries, ours is applied early and read again later, to no further effect.
+  advance(entry->previous_token == position_.token ? *entry : position_, std::move(records));
   return true;
 }
 
-void LogFollower::hold_back(const RecordBatch& batch) {
-  ++divergences_;
+void LogFollower::append_ahead(const RecordBatch& batch, const SharedLog::Parcel& parcel) {
+  const LogEntry entry =
+      log_.append(parcel, {.lowest_version = replica_.highest_version() + 1}).value();
   std::vector<Record> records;
-  batch.unpack(replica_.apply_own(batch), records);
-  for (const Record& record : records) held_back_.add(record);
-  if (held_back_.bytes().size() <= kMostHeldBackBytes) return;
-  held_back_ = {};
-  position_ = {};
+  batch.unpack(entry.version, records);
+  replica_.apply(std::move(records), StateDatabase::Write::kIfNewer);
+}
+
+void LogFollower::hold_back(const RecordBatch& batch) {
+  const std::scoped_lock lock(unsent_mutex_);
+  ++divergences_;
+  ++hold_backs_;
+  const std::int64_t version = replica_.new_version();
+  if (unsent_since_ == 0) unsent_since_ = version;
+  replica_.apply_own(batch, version, {{kFleetUnsentSetting, std::to_string(unsent_since_)}});
+}
+
+// It may include what has come from the fleet since, which does no harm.
+RecordBatch LogFollower::read_unsent() {
+  std::unique_lock lock(unsent_mutex_);
+  const std::int64_t since = unsent_since_;
+  lock.unlock();
+  RecordBatch unsent;
+  if (since == 0) return unsent;
+  replica_.read_records(
+      [&](const Record& record) {
+        if (record.version >= since) unsent.add(record);
+      },
+      RecordKind::kManualBan);
+  return unsent;
+}
+
+void LogFollower::send_held_back() {
+  std::unique_lock lock(unsent_mutex_);
+  if (unsent_since_ == 0) return;
+  const std::uint64_t hold_backs = hold_backs_;
+  lock.unlock();
+  if (const RecordBatch unsent = read_unsent(); unsent.count() != 0)
+    log_.append(SharedLog::Parcel(log_, unsent),
+                {.lowest_version = replica_.highest_version() + 1});
+  lock.lock();
+  if (hold_backs_ != hold_backs) return;
+  unsent_since_ = 0;
+  replica_.apply({}, StateDatabase::Write::kIfNewer, {{kFleetUnsentSetting, ""}});
 }
 
 void LogFollower::advance(LogEntry to, std::vector<Record> records) {
-  const Instant now = clock_();
-  // What is held back is listed only in memory, so a restart has to compare everything.
-  const bool resumable = held_back_.count() == 0 && !to.token.empty();
-  replica_.apply(
-      std::move(records), StateDatabase::Write::kIfNewer,
-      {{kFleetPositionSetting, resumable ? fmt::format("{} {}", to.sequence, to.token) : ""},
-       {kFleetSeenSetting, std::to_string(now.time_since_epoch().count())}});
+  StateDatabase::Settings settings = note_in_step();
+  settings[kFleetPositionSetting] =
+      to.token.empty() ? "" : fmt::format("{} {}", to.sequence, to.token);
+  replica_.apply(std::move(records), StateDatabase::Write::kIfNewer, settings);
   position_ = std::move(to);
-  saved_at_ = now;
+  saved_at_ = history_.seen_at;
+}
+
+// Returns the settings to save.
+StateDatabase::Settings LogFollower::note_in_step() {
+  history_.seen_at = clock_();
+  history_.address = address_;
+  history_.refused_address.clear();
+  return {{kFleetSeenSetting, std::to_string(history_.seen_at.time_since_epoch().count())},
+          {kFleetAddressSetting, address_},
+          {kFleetRefusedSetting, ""}};
 }
 
 }  // namespace headgate

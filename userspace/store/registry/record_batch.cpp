@@ -7,7 +7,6 @@
 #include <tuple>
 
 #include "base/input_error.hpp"
-#include "base/text.hpp"
 #include "limits/registry.hpp"
 
 namespace headgate {
@@ -17,12 +16,6 @@ std::int64_t epoch_us(Instant instant) { return instant.time_since_epoch().count
 
 std::int64_t keep_until(Instant instant) {
   return instant == Instant::max() ? 0 : std::max<std::int64_t>(epoch_us(instant), 1);
-}
-
-std::string_view within_limit(std::string_view text) {
-  if (text.size() > kMaxRecordTextBytes)
-    throw InputError(fmt::format("{} is longer than {} bytes", quote(text), kMaxRecordTextBytes));
-  return text;
 }
 
 class FieldWriter {
@@ -104,6 +97,13 @@ std::string prefix_id(const Prefix& prefix) {
 
 }  // namespace
 
+std::string_view within_limit(std::string_view text) {
+  if (text.size() > kMaxRecordTextBytes)
+    throw InputError(
+        fmt::format("an id, name or reason is longer than {} bytes", kMaxRecordTextBytes));
+  return text;
+}
+
 void RecordBatch::add(const Record& record) {
   FieldWriter(bytes_)
       .number(static_cast<std::uint8_t>(record.kind))
@@ -114,7 +114,7 @@ void RecordBatch::add(const Record& record) {
   ++count_;
 }
 
-void RecordBatch::put(const ApiKey& key) {
+void RecordBatch::put(const KeyChange& key) {
   std::string value;
   FieldWriter(value)
       .raw(key.secret_hash)
@@ -185,11 +185,16 @@ void RecordBatch::remove_bans(const Prefix& target, Instant now) {
 
 void RecordBatch::unpack(std::int64_t version, std::vector<Record>& records) const {
   if (records.empty()) records.reserve(count_);
-  for (FieldReader fields(bytes_); !fields.rest().empty();) {
-    Record record{static_cast<RecordKind>(fields.number_up_to(255)), fields.bytes(), fields.bytes(),
-                  fields.number(), fields.number()};
-    if (record.version == 0) record.version = version;
+  visit_packed_records(bytes_, [&](const Record& record) {
     records.push_back(record);
+    if (record.version == 0) records.back().version = version;
+  });
+}
+
+void visit_packed_records(std::string_view bytes, const std::function<void(const Record&)>& visit) {
+  for (FieldReader fields(bytes); !fields.rest().empty();) {
+    visit({static_cast<RecordKind>(fields.number_up_to(255)), fields.bytes(), fields.bytes(),
+           fields.number(), fields.number()});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -42,9 +43,11 @@ class RecordBatch {
   RecordBatch() = default;
   explicit RecordBatch(std::string bytes) : bytes_(std::move(bytes)) {}
 
+  void reserve(std::size_t bytes) { bytes_.reserve(bytes); }
   void add(const Record& record);
   // These throw InputError if a text is longer than kMaxRecordTextBytes.
-  void put(const ApiKey& key);
+  void put(const ApiKey& key) { put(KeyChange::put(key)); }
+  void put(const KeyChange& key);
   void put(const Tenant& tenant);
   void put(const Ban& ban, Instant now);
   void put(const Promotion& promotion);
@@ -64,6 +67,12 @@ class RecordBatch {
   std::string bytes_;
   std::size_t count_ = 0;
 };
+
+// Returns the text, or throws InputError if it is longer than kMaxRecordTextBytes.
+std::string_view within_limit(std::string_view text);
+
+// The records in the bytes of a batch. Throws DamagedRecord.
+void visit_packed_records(std::string_view bytes, const std::function<void(const Record&)>& visit);
 
 // These throw DamagedRecord. Of a removal they give the identity alone.
 KeyChange read_key(const Record& record);

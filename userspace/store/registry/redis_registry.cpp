@@ -23,21 +23,28 @@ using SteadyClock = std::chrono::steady_clock;
 constexpr Micros kLongestWait = std::chrono::milliseconds(400);
 constexpr Micros kRetryDelay = std::chrono::milliseconds(100);
 constexpr Micros kCompactionCheck = std::chrono::milliseconds(500);
+// A ban waits no longer for the follower, which may be busy with an import.
+constexpr Micros kUrgentPatience = std::chrono::milliseconds(100);
 constexpr Micros kLongestContention = std::chrono::seconds(20);
 // Long enough to outlast a restart of the host that names the tier, or a difference of clocks.
 constexpr Micros kTierLease = std::chrono::hours(6);
 constexpr Micros kTierRenewal = std::chrono::hours(1);
 constexpr std::int64_t kSpareLogWeight = 10'000;
 
+bool has_accounts(const Directory& directory) {
+  const Directory::Sizes held = directory.sizes();
+  return held.keys + held.tenants + held.manual_bans != 0;
+}
+
 class RedisRegistry final : public CheckedRegistry {
  public:
   RedisRegistry(const StorePolicy& policy, StateDatabase& database, Directory& directory,
                 const Clock& clock)
       : CheckedRegistry(directory, clock),
-        database_(database),
-        replica_(database, directory, clock),
+        replica_(database, directory, clock, OnDiskFailure::kHoldInMemory),
         log_(policy.redis.value(), policy.prefix),
-        follower_(log_, replica_, database, clock),
+        follower_(log_, replica_, database, clock, redis_address(*policy.redis),
+                  has_accounts(directory)),
         spare_ticket_key_(random_ticket_key(clock())) {}
 
   ~RedisRegistry() override {
@@ -55,7 +62,7 @@ class RedisRegistry final : public CheckedRegistry {
     } catch (const LogUnavailable& error) {
       note_failure(error.what());
     }
-    if (failure().empty()) try_catching_up({});
+    if (is_in_step()) try_catching_up({});
     if (replica_.ticket_keys().empty()) {
       RecordBatch batch;
       batch.put(spare_ticket_key_);
@@ -73,7 +80,34 @@ class RedisRegistry final : public CheckedRegistry {
 
   [[nodiscard]] std::string failure() const override {
     const std::scoped_lock lock(failure_mutex_);
-    return failure_;
+    return failure_.empty() ? replica_.disk_failure() : failure_;
+  }
+
+  [[nodiscard]] std::string why_not_ready() const override {
+    return follower_.was_ever_in_step() ? ""
+                                        : "this host has yet to get its fleet's keys from Redis";
+  }
+
+  void watch_membership(const MembershipWatcher& watcher) override {
+    membership_watcher_ = watcher;
+  }
+
+  bool join(OwnRecords own, const std::function<void()>& joined) override {
+    const std::scoped_lock lock(mutex_);
+    try {
+      follower_.catch_up();
+      return false;
+    } catch (const ForeignFleet&) {
+      follower_.join(own);
+    }
+    joined();
+    try {
+      follower_.catch_up();
+      note_failure({});
+    } catch (const LogUnavailable& error) {
+      note_failure(error.what());  // it has joined all the same
+    }
+    return true;
   }
 
   void announce_promoted_tiers(const std::vector<std::string>& tiers) override {
@@ -84,36 +118,57 @@ class RedisRegistry final : public CheckedRegistry {
  private:
   std::optional<Reach> commit(const RecordBatch& batch, Change change,
                               const Check& check) override {
+    if (change == Change::kUrgent) return commit_urgently(batch, check);
     try {
-      if (!share(batch, change, check)) return std::nullopt;
-      return Reach::kEveryHost;
-    } catch (const LogUnavailable& error) {
-      if (change != Change::kUrgent) {
-        const bool unknown = dynamic_cast<const UnknownOutcome*>(&error) != nullptr;
-        throw StoreUnavailable(fmt::format(
-            "{}: {}", unknown ? "the change may or may not be stored" : "nothing was stored",
-            error.what()));
+      // So that nothing is uploaded into another layout, or to another fleet.
+      if (SharedLog::Parcel::is_uploaded(batch)) {
+        const std::scoped_lock lock(mutex_);
+        follower_.catch_up();
       }
+      // Outside the lock, so that the fleet's changes go on arriving during a long upload.
+      const SharedLog::Parcel parcel(log_, batch);
+      const std::scoped_lock lock(mutex_);
+      return share(batch, parcel, change, check);
+    } catch (const LogUnavailable& error) {
+      const bool unknown = dynamic_cast<const UnknownOutcome*>(&error) != nullptr;
+      throw StoreUnavailable(fmt::format(
+          "{}: {}", unknown ? "the change may or may not be stored" : "nothing was stored",
+          error.what()));
     }
-    const std::scoped_lock lock(mutex_);
+  }
+
+  // Waits neither for a Redis that is known to be away nor for a follower that is busy.
+  std::optional<Reach> commit_urgently(const RecordBatch& batch, const Check& check) {
+    try {
+      if (is_in_step() && follower_.may_write()) {
+        const SharedLog::Parcel parcel(log_, batch);
+        // By the system clock, since ThreadSanitizer cannot follow a wait by the steady one.
+        if (const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + kUrgentPatience);
+            lock)
+          return share(batch, parcel, Change::kUrgent, check);
+        if (!check()) return std::nullopt;
+        follower_.append_ahead(batch, parcel);
+        return Reach::kEveryHost;
+      }
+    } catch (const LogUnavailable& error) {
+      spdlog::debug("a ban or promotion is held back: {}", error.what());
+    }
     if (!check()) return std::nullopt;
     follower_.hold_back(batch);
     return Reach::kThisHost;
   }
 
-  bool share(const RecordBatch& batch, Change change, const Check& check) {
-    // So that nothing is uploaded into another layout.
-    if (SharedLog::Parcel::is_uploaded(batch)) log_.check_layout();
-    // Outside the lock, so that bans go on flowing during a long upload.
-    const SharedLog::Parcel parcel(log_, batch);
-    const std::scoped_lock lock(mutex_);
+  // With the lock held.
+  std::optional<Reach> share(const RecordBatch& batch, const SharedLog::Parcel& parcel,
+                             Change change, const Check& check) {
     for (const auto give_up_at = SteadyClock::now() + kLongestContention;
          SteadyClock::now() < give_up_at;) {
       follower_.catch_up();
-      if (!check()) return false;
-      SharedLog::Terms terms{.changes_keys = change == Change::kKeys};
+      if (!check()) return std::nullopt;
+      SharedLog::Terms terms{.changes_keys =
+                                 change == Change::kKeys || change == Change::kEverything};
       if (terms.changes_keys) terms.keys_token = follower_.position().keys_token;
-      if (follower_.append(batch, parcel, terms)) return true;
+      if (follower_.append(batch, parcel, terms)) return Reach::kEveryHost;
     }
     throw LogUnavailable("other hosts kept changing keys meanwhile");
   }
@@ -122,7 +177,7 @@ class RedisRegistry final : public CheckedRegistry {
   std::optional<std::int64_t> try_catching_up(const std::stop_token& stop) {
     const std::scoped_lock lock(mutex_);
     try {
-      replica_.forget_expired_now_and_then();
+      replica_.tick();
       follower_.catch_up();
       renew_promoted_tiers();
       note_failure({});
@@ -160,7 +215,7 @@ class RedisRegistry final : public CheckedRegistry {
     for (Micros delay = kCompactionCheck; rest(stop, delay);) {
       try {
         delay = kCompactionCheck;
-        if (failure().empty() && log_is_bloated()) write_checkpoint();
+        if (is_in_step() && log_is_bloated()) write_checkpoint();
       } catch (const std::exception& error) {
         delay = kAfterFailure;
         if (!stop.stop_requested())
@@ -184,14 +239,14 @@ class RedisRegistry final : public CheckedRegistry {
     const SharedLog::Turn turn(log_);
     if (!turn) return;
     std::unique_lock lock(mutex_);
+    const std::uint64_t divergences = follower_.divergences();
     follower_.catch_up();
     const LogEntry covered = follower_.position();
-    const std::uint64_t divergences = follower_.divergences();
     lock.unlock();
     if (covered.token.empty() || !log_is_bloated()) return;
 
     RecordBatch everything;
-    database_.read_records([&](const Record& record) { everything.add(record); });
+    replica_.read_records([&](const Record& record) { everything.add(record); });
     const SharedLog::Parcel parcel(log_, everything);
 
     lock.lock();
@@ -203,8 +258,17 @@ class RedisRegistry final : public CheckedRegistry {
     log_.sweep();
   }
 
+  [[nodiscard]] bool is_in_step() const {
+    const std::scoped_lock lock(failure_mutex_);
+    return failure_.empty();
+  }
+
+  // After each attempt at catching up.
   void note_failure(const std::string& why) {
     const std::scoped_lock lock(failure_mutex_);
+    const std::string why_not_write = follower_.may_write() ? "" : why;
+    if (std::exchange(why_not_write_, why_not_write) != why_not_write && membership_watcher_)
+      membership_watcher_(why_not_write);
     if (why == failure_) return;
     const bool begins = failure_.empty();
     failure_ = why;
@@ -230,10 +294,9 @@ class RedisRegistry final : public CheckedRegistry {
     return !stop.stop_requested();
   }
 
-  StateDatabase& database_;
   Replica replica_;
   SharedLog log_;
-  std::mutex mutex_;  // for the follower, and through it for changes of the replica
+  std::timed_mutex mutex_;  // for the follower
   LogFollower follower_;
   SigningKey spare_ticket_key_;  // used if the fleet turns out to have none, or cannot be asked
 
@@ -242,6 +305,8 @@ class RedisRegistry final : public CheckedRegistry {
 
   mutable std::mutex failure_mutex_;
   std::string failure_;
+  std::string why_not_write_;
+  MembershipWatcher membership_watcher_;
   SteadyClock::time_point failure_logged_at_;
 
   std::jthread following_;
@@ -250,8 +315,9 @@ class RedisRegistry final : public CheckedRegistry {
 
 }  // namespace
 
-std::unique_ptr<Registry> open_redis_registry(const StorePolicy& policy, StateDatabase& database,
-                                              Directory& directory, const Clock& clock) {
+std::unique_ptr<ManagedRegistry> open_redis_registry(const StorePolicy& policy,
+                                                     StateDatabase& database, Directory& directory,
+                                                     const Clock& clock) {
   join_fleet(database, policy.prefix, clock());
   return std::make_unique<RedisRegistry>(policy, database, directory, clock);
 }

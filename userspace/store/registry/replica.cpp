@@ -1,16 +1,24 @@
 #include "store/registry/replica.hpp"
 
 #include <openssl/rand.h>
+#include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "limits/registry.hpp"
+#include "store/registry/fleet_identity.hpp"
+#include "store/registry/staged_records.hpp"
 
 namespace headgate {
 namespace {
 
 constexpr Micros kSweepInterval = std::chrono::seconds(10);
+constexpr Micros kSaveRetryInterval = std::chrono::seconds(1);
+// A smaller step back is not worth reading every ban again.
+constexpr Micros kLeastClockStep = std::chrono::seconds(1);
+// Other changes wait for the database while these are written.
+constexpr std::size_t kKeysSavedAtOnce = 4096;
 // Each host that first starts while Redis is away brings one more.
 constexpr std::size_t kMostTicketKeys = 32;
 
@@ -23,8 +31,8 @@ SigningKey random_ticket_key(Instant now) {
   return key;
 }
 
+// All kinds but keys.
 struct Replica::Decoded {
-  std::vector<KeyChange> keys;
   std::vector<Tenant> tenants;
   std::vector<Tenant> removed_tenants;
   std::vector<Ban> bans;
@@ -34,16 +42,12 @@ struct Replica::Decoded {
   std::vector<SigningKey> ticket_keys;
   std::vector<SigningKey> removed_ticket_keys;
   std::vector<PromotedTier> promoted_tiers;
-  std::int64_t highest_version = 0;
 
   // A kind that a later release adds is stored and passed on, but means nothing here.
   explicit Decoded(std::span<const Record> records) {
-    keys.reserve(std::ranges::count(records, RecordKind::kKey, &Record::kind));
     for (const Record& record : records) {
-      highest_version = std::max(highest_version, record.version);
       switch (record.kind) {
         case RecordKind::kKey:
-          keys.push_back(read_key(record));
           break;
         case RecordKind::kTenant:
           (record.removed() ? removed_tenants : tenants).push_back(read_tenant(record));
@@ -66,42 +70,123 @@ struct Replica::Decoded {
   }
 };
 
-Replica::Replica(StateDatabase& database, Directory& directory, Clock clock)
-    : database_(database), directory_(directory), clock_(std::move(clock)), swept_at_(clock_()) {
-  database_.forget_records(swept_at_);
+Replica::Replica(StateDatabase& database, Directory& directory, Clock clock,
+                 OnDiskFailure on_failure)
+    : database_(database),
+      writer_(database, on_failure),
+      directory_(directory),
+      clock_(std::move(clock)),
+      clock_read_at_(clock_()) {
   RecordBatch stored;
+  read_staged_records(database_, stored);
   database_.read_records([&](const Record& record) { stored.add(record); });
   std::vector<Record> records;
   stored.unpack(0, records);
-  Decoded decoded(records);
-  records = std::vector<Record>();
-  show(std::move(decoded));
-  directory_.forget_expired(swept_at_);
+  show(Decoded(check_and_take_all_but_keys(records)));
+  show_keys(records);
+  forget_expired(clock_read_at_);
+}
+
+// Sorts them too, which lets SQLite write a large import several times as fast. They are checked
+// before they are saved, so that the database never holds what would stop the next start.
+std::vector<Record> Replica::check_and_take_all_but_keys(std::vector<Record>& records) {
+  keep_newest(records);
+  std::vector<Record> others;
+  std::int64_t highest = 0;
+  for (const Record& record : records) {
+    highest = std::max(highest, record.version);
+    if (record.kind == RecordKind::kKey)
+      read_key(record);
+    else
+      others.push_back(record);
+  }
+  const Decoded checked(others);
+  std::erase_if(records, [](const Record& record) { return record.kind != RecordKind::kKey; });
+  std::int64_t known = highest_version_;
+  while (known < highest && !highest_version_.compare_exchange_weak(known, highest)) continue;
+  return others;
 }
 
 void Replica::apply(std::vector<Record> records, StateDatabase::Write how,
                     const StateDatabase::Settings& settings) {
-  // In order, SQLite also writes a large import several times as fast.
+  std::vector<Record> others = check_and_take_all_but_keys(records);
+  if (!records.empty()) {
+    const std::scoped_lock lock(keys_mutex_);
+    save_keys(records, how, others.empty() ? settings : StateDatabase::Settings());
+    show_keys(records);
+    if (others.empty()) return;
+  }
+  const std::scoped_lock lock(others_mutex_);
+  writer_.write(others, how, settings);
+  show(Decoded(others));
+}
+
+// Leaves in `keys` only those that changed something.
+void Replica::save_keys(std::vector<Record>& keys, StateDatabase::Write how,
+                        const StateDatabase::Settings& settings) {
+  auto changed_end = keys.begin();
+  for (std::span<const Record> rest = keys; !rest.empty();) {
+    std::vector<Record> step(rest.begin(), rest.begin() + std::min(rest.size(), kKeysSavedAtOnce));
+    rest = rest.subspan(step.size());
+    writer_.write(step, how, rest.empty() ? settings : StateDatabase::Settings());
+    changed_end = std::ranges::copy(step, changed_end).out;
+    if (!rest.empty()) StateDatabase::let_others_in();
+  }
+  keys.erase(changed_end, keys.end());
+}
+
+std::int64_t Replica::new_version() {
+  const std::int64_t now_us = clock_().time_since_epoch().count();
+  std::int64_t known = highest_version_;
+  while (!highest_version_.compare_exchange_weak(known, std::max(now_us, known + 1))) continue;
+  return std::max(now_us, known + 1);
+}
+
+void Replica::apply_own(const RecordBatch& batch, std::int64_t version,
+                        StateDatabase::Settings settings) {
+  settings[kFleetPositionSetting] = "";
+  std::vector<Record> records;
+  batch.unpack(version, records);
+  const std::size_t keys = std::ranges::count(records, RecordKind::kKey, &Record::kind);
+  const bool is_one_transaction = keys == 0 || (keys == records.size() && keys <= kKeysSavedAtOnce);
+  if (is_one_transaction) {
+    apply(std::move(records), StateDatabase::Write::kOwn, settings);
+    return;
+  }
+
+  apply({}, StateDatabase::Write::kOwn, settings);
   keep_newest(records);
-  // Decoded first, so that the database never holds what would stop the next start.
-  Decoded decoded(records);
-  const std::size_t offered = records.size();
   try {
-    database_.write_records(records, how, settings);
+    stage_records(database_, records);
   } catch (const std::runtime_error& error) {
     throw StoreUnavailable(error.what());
   }
-  if (records.size() != offered) decoded = Decoded(records);
-  records = std::vector<Record>();
-  show(std::move(decoded));
+  const Decoded others(check_and_take_all_but_keys(records));
+  std::unique_lock lock(keys_mutex_);
+  show_keys(records);
+  lock = std::unique_lock(others_mutex_);
+  show(others);
+  has_staged_ = true;
 }
 
-std::int64_t Replica::apply_own(const RecordBatch& batch) {
-  const std::int64_t version = std::max(clock_().time_since_epoch().count(), highest_version_ + 1);
-  std::vector<Record> records;
-  batch.unpack(version, records);
-  apply(std::move(records), StateDatabase::Write::kOwn, {{kFleetPositionSetting, ""}});
-  return version;
+void Replica::merge_staged() {
+  const std::unique_lock lock(staged_mutex_, std::try_to_lock);
+  if (!lock || !has_staged_.exchange(false)) return;
+  try {
+    merge_staged_records(database_);
+  } catch (const std::runtime_error& error) {
+    has_staged_ = true;
+    spdlog::debug("staged records stay staged: {}", error.what());
+  }
+}
+
+void Replica::tick() {
+  follow_clock();
+  const auto now = std::chrono::steady_clock::now();
+  if (now < retry_at_.load()) return;
+  retry_at_ = now + kSaveRetryInterval;
+  writer_.retry();
+  merge_staged();
 }
 
 std::vector<SecretHash> Replica::ticket_keys() const {
@@ -130,8 +215,12 @@ void Replica::show_promoted_tiers(std::span<const PromotedTier> changed) {
   directory_.set_promoted_tiers(std::move(names));
 }
 
-void Replica::show(Decoded decoded) {
-  highest_version_ = std::max(highest_version_.load(), decoded.highest_version);
+void Replica::show_keys(std::span<const Record> keys) {
+  directory_.change_sorted_keys(keys.size(),
+                                [keys](std::size_t index) { return read_key(keys[index]); });
+}
+
+void Replica::show(const Decoded& decoded) {
   directory_.put_bans(decoded.bans);
   for (const Ban& ban : decoded.removed_bans) directory_.remove_ban(ban.target, ban.automatic);
   directory_.put_promotions(decoded.promotions);
@@ -139,7 +228,6 @@ void Replica::show(Decoded decoded) {
     directory_.remove_promotion(promotion.client, promotion.caller);
   for (const Tenant& tenant : decoded.tenants) directory_.put_tenant(tenant);
   for (const Tenant& tenant : decoded.removed_tenants) directory_.remove_tenant(tenant.id);
-  directory_.change_keys(std::move(decoded.keys));
   show_promoted_tiers(decoded.promoted_tiers);
 
   const std::scoped_lock lock(ticket_mutex_);
@@ -148,13 +236,38 @@ void Replica::show(Decoded decoded) {
     std::erase_if(ticket_keys_, [&](const SigningKey& key) { return key.bytes == removed.bytes; });
 }
 
-void Replica::forget_expired_now_and_then() {
+void Replica::follow_clock() {
+  const std::unique_lock lock(clock_mutex_, std::try_to_lock);
+  if (!lock) return;
   const Instant now = clock_();
-  if (std::chrono::abs(now - swept_at_) < kSweepInterval) return;
+  if (now < clock_read_at_ - kLeastClockStep) recall_unexpired(now);
+  clock_read_at_ = now;
+  if (std::chrono::abs(now - swept_at_) >= kSweepInterval) forget_expired(now);
+}
+
+// Also those that the directory still has, since its watchers may have taken them for expired.
+void Replica::recall_unexpired(Instant now) {
+  const std::scoped_lock lock(others_mutex_);
+  RecordBatch unexpired;
+  read_records(
+      [&](const Record& record) {
+        if (!record.removed() && Instant(Micros(record.keep_until_us)) > now) unexpired.add(record);
+      },
+      RecordKind::kManualBan);
+  std::vector<Record> records;
+  unexpired.unpack(0, records);
+  show(Decoded(records));
+}
+
+void Replica::forget_expired(Instant now) {
   swept_at_ = now;
   directory_.forget_expired(now);
   show_promoted_tiers({});
-  database_.forget_records(now);
+  try {
+    database_.forget_records(now);
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("expired records stay on the disk: {}", error.what());
+  }
 }
 
 }  // namespace headgate

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <random>
 #include <utility>
@@ -140,6 +141,8 @@ std::vector<LogEntry> SharedLog::entries_after(std::int64_t sequence) {
 std::optional<RecordBatch> SharedLog::records_of(const LogEntry& entry) {
   constexpr std::int64_t kChunksAtOnce = 4;
   std::string bytes = entry.records;
+  // Growing would hold two copies for a moment. The bound is for a damaged entry.
+  bytes.reserve(std::clamp<std::int64_t>(entry.chunks, 0, 1 << 14) * kChunkBytes);
   for (std::int64_t next = 0; next < entry.chunks;) {
     const Reply chunks = command({"LRANGE", parcel_key(entry.token), std::to_string(next),
                                   std::to_string(next + kChunksAtOnce - 1)});

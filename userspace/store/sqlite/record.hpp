@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string_view>
 #include <utility>
@@ -17,6 +18,10 @@ enum class RecordKind : std::uint8_t {
   kPromotedTier = 7,
 };
 
+// Records stay stored this long after their `keep_until`, so that a clock that is ahead for a while
+// deletes nothing that is still due.
+inline constexpr std::chrono::days kExpiryGrace{7};
+
 // One thing that the registry stores, in the form that SQLite and Redis share. Its bytes live
 // elsewhere. Of two records of one identity, the one with the higher version counts.
 struct Record {
@@ -28,6 +33,9 @@ struct Record {
 
   [[nodiscard]] std::pair<RecordKind, std::string_view> identity() const { return {kind, id}; }
   [[nodiscard]] bool removed() const { return value.empty(); }
+  [[nodiscard]] bool replaces(std::string_view held_value, std::int64_t held_version) const {
+    return version > held_version || (version == held_version && value != held_value);
+  }
 };
 
 }  // namespace headgate

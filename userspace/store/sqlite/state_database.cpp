@@ -2,36 +2,29 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 #include <sqlite3.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 
 #include <mutex>
 #include <stdexcept>
+#include <thread>
+#include <utility>
 
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
-#include "store/sqlite/statement.hpp"
+#include "store/sqlite/state_file.hpp"
 
 namespace headgate {
 namespace {
 
 namespace fs = std::filesystem;
-using sqlite::execute;
 using sqlite::Statement;
 
-constexpr std::int64_t kDatabaseFormat = 1;
-constexpr std::int64_t kApplicationId = 0x48474154;  // "HGAT"
-
-constexpr std::string_view kSchema = R"(
-  CREATE TABLE records (
-    kind INTEGER NOT NULL, id BLOB NOT NULL, value BLOB NOT NULL,
-    version INTEGER NOT NULL, keep_until INTEGER NOT NULL,
-    PRIMARY KEY (kind, id)) WITHOUT ROWID;
-  CREATE INDEX records_by_expiry ON records (keep_until) WHERE keep_until > 0;
-  CREATE TABLE counter_log (number INTEGER PRIMARY KEY AUTOINCREMENT, block BLOB NOT NULL);
-  CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-)";
+// Staged blocks above this number belong to a change that was never completed.
+constexpr const char* kStagedThroughSetting = "staged.through";
+// Clients can cause bans and promotions, so the expired ones are bounded too.
+constexpr std::int64_t kMostRecordsInGrace = 250'000;
 
 // The lock is on the folder, so that sqlite3 can still read and back up the file.
 FileDescriptor lock_state_folder(const fs::path& folder) {
@@ -48,100 +41,103 @@ FileDescriptor lock_state_folder(const fs::path& folder) {
       name));
 }
 
-// SQLite would make it readable by all, and gives its journal files the same mode.
-void create_private_file(const fs::path& path) {
-  const FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
-  if (!file) throw_errno("open " + printable(path.native()));
-}
-
-std::int64_t query_integer(sqlite3* database, std::string_view sql) {
-  Statement query(database, sql);
-  query.step();
-  return query.integer(0);
-}
-
-// Returns whether the file is new.
-bool check_database_format(sqlite3* database, const fs::path& path) {
-  const std::int64_t format = query_integer(database, "PRAGMA user_version");
-  if (format > kDatabaseFormat)
-    throw std::runtime_error(fmt::format(
-        "{} has format {}, and this release reads up to format {}: run the newer headgate that "
-        "wrote it, or give another --state-dir. The file was not changed.",
-        printable(path.native()), format, kDatabaseFormat));
-  if (query_integer(database, "SELECT count(*) FROM sqlite_schema") == 0) return true;
-  if (query_integer(database, "PRAGMA application_id") != kApplicationId)
-    throw std::runtime_error(
-        fmt::format("{} is another program's database: give another --state-dir. The file was not "
-                    "changed.",
-                    printable(path.native())));
-  return false;
-}
-
 std::int64_t stored_time(Instant instant) { return instant.time_since_epoch().count(); }
+
+fs::path unused_dated_path(const fs::path& folder, std::string_view stem, Instant now) {
+  for (auto second = ceil_seconds(now.time_since_epoch());; ++second) {
+    fs::path path = folder / fmt::format("{}-{}.db", stem, second);
+    if (!fs::exists(path) && !fs::exists(path.native() + "-wal")) return path;
+  }
+}
+
+fs::path set_state_file_aside(const fs::path& path) {
+  fs::path aside = unused_dated_path(path.parent_path(), "damaged", system_now());
+  for (const char* suffix : {"", "-wal"}) {
+    if (fs::exists(path.native() + suffix))
+      fs::rename(path.native() + suffix, aside.native() + suffix);
+  }
+  fs::remove(path.native() + "-shm");
+  fs::remove(path.parent_path() / sqlite::CommitMark::kFileName);
+  return aside;
+}
+
+sqlite::StateFile open_state_file(const fs::path& path, StateDatabase::OnDamage on_damage) {
+  using enum StateDatabase::OnDamage;
+  const bool is_fleet_copy = on_damage == kTakeFleetCopy;
+  try {
+    return {path, is_fleet_copy};
+  } catch (const sqlite::DamagedFile& damage) {
+    const std::string finding =
+        fmt::format("{} is damaged: {}", printable(path.native()), damage.what());
+    const auto mark = sqlite::CommitMark::read(path.parent_path());
+    if (on_damage == kRefuse || (is_fleet_copy && mark && !mark->is_fleet_copy))
+      throw std::runtime_error(fmt::format(
+          "{}. Nothing was changed.\nhint: {}with the daemon stopped, `headgate restore FILE` sets "
+          "it aside and restores a backup. Without one, move the whole folder {} away: the daemon "
+          "then starts with no keys, or with a copy of state.db that you put in its place.",
+          finding, is_fleet_copy ? "it is not a fleet's copy, so set store.url to memory; " : "",
+          printable(path.parent_path().native())));
+    spdlog::warn("{}. It is set aside as {}{}", finding,
+                 printable(set_state_file_aside(path).filename().native()),
+                 is_fleet_copy ? ", and this host takes the fleet's copy" : "");
+  }
+  return {path, is_fleet_copy};
+}
 
 }  // namespace
 
 struct StateDatabase::Connection {
+  Connection(const fs::path& state_dir, OnDamage on_damage)
+      : folder_lock(lock_state_folder(state_dir)),
+        path(fs::absolute(state_dir / "state.db")),
+        file(open_state_file(path, on_damage)) {}
+
   FileDescriptor folder_lock;
   fs::path path;
-  std::unique_ptr<sqlite3, decltype(&sqlite3_close)> handle{nullptr, sqlite3_close};
+  std::mutex staging_mutex;  // taken first
   std::mutex mutex;
+  sqlite::StateFile file;
 
-  sqlite::Transaction begin(bool sync_to_disk) const {
-    execute(handle.get(),
-            sync_to_disk ? "PRAGMA synchronous = FULL" : "PRAGMA synchronous = NORMAL");
-    return sqlite::Transaction(handle.get());
+  [[nodiscard]] Statement prepare(std::string_view sql) const { return file.prepare(sql); }
+
+  void write(bool sync_to_disk, const auto& change) {
+    const std::scoped_lock lock(mutex);
+    file.write(sync_to_disk, change);
   }
-  [[nodiscard]] Statement prepare(std::string_view sql) const { return {handle.get(), sql}; }
+
+  void put_setting(std::string_view name, std::string_view value) const {
+    prepare(
+        "INSERT INTO settings VALUES (CAST(? AS TEXT), CAST(? AS TEXT))"
+        " ON CONFLICT DO UPDATE SET value = excluded.value")
+        .with(name, value)
+        .step();
+  }
+
+  [[nodiscard]] std::int64_t staged_through() const {
+    return sqlite::query_integer(
+        file.handle(),
+        fmt::format("SELECT value FROM settings WHERE name = '{}'", kStagedThroughSetting));
+  }
 };
 
-StateDatabase::StateDatabase(const fs::path& state_dir)
-    : connection_(std::make_unique<Connection>()) {
-  connection_->folder_lock = lock_state_folder(state_dir);
-  const fs::path& path = connection_->path = fs::absolute(state_dir / "state.db");
-  create_private_file(path);
-  const bool has_journal = fs::exists(path.native() + "-wal");
-
-  sqlite3* database = nullptr;
-  const int status = sqlite3_open_v2(path.c_str(), &database,
-                                     SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, nullptr);
-  connection_->handle.reset(database);
-  if (status != SQLITE_OK)
-    throw std::runtime_error(
-        fmt::format("cannot open {}: {}", printable(path.native()), sqlite3_errstr(status)));
-  sqlite3_busy_timeout(database, 2000);
-
-  // Closing would otherwise fold a newer release's journal into its file.
-  sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, has_journal ? 1 : 0, nullptr);
-  const bool is_new = check_database_format(database, path);
-  sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
-
-  execute(database,
-          "PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 8000000;"
-          "PRAGMA temp_store = MEMORY; PRAGMA secure_delete = FAST");
-  // Even when empty, this opens the journal files while the process may still create them.
-  auto transaction = connection_->begin(true);
-  if (is_new)
-    execute(database, fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}",
-                                  kSchema, kApplicationId, kDatabaseFormat));
-  transaction.commit();
-}
+StateDatabase::StateDatabase(const fs::path& state_dir, OnDamage on_damage)
+    : connection_(std::make_unique<Connection>(state_dir, on_damage)) {}
 
 StateDatabase::~StateDatabase() = default;
 
 std::int64_t StateDatabase::append_counter_block(std::string_view block) {
-  const std::scoped_lock lock(connection_->mutex);
-  auto transaction = connection_->begin(true);
-  connection_->prepare("INSERT INTO counter_log (block) VALUES (?)").with(block).step();
-  transaction.commit();
-  return sqlite3_last_insert_rowid(connection_->handle.get());
+  std::int64_t number = 0;
+  connection_->write(true, [&] {
+    connection_->prepare("INSERT INTO counter_log (block) VALUES (?)").with(block).step();
+    number = sqlite3_last_insert_rowid(connection_->file.handle());
+  });
+  return number;
 }
 
 void StateDatabase::drop_counter_blocks_through(std::int64_t number) {
-  const std::scoped_lock lock(connection_->mutex);
-  auto transaction = connection_->begin(false);
-  connection_->prepare("DELETE FROM counter_log WHERE number <= ?").with(number).step();
-  transaction.commit();
+  connection_->write(false, [&] {
+    connection_->prepare("DELETE FROM counter_log WHERE number <= ?").with(number).step();
+  });
 }
 
 void StateDatabase::read_counter_blocks(const std::function<void(std::string_view)>& visit) {
@@ -152,31 +148,35 @@ void StateDatabase::read_counter_blocks(const std::function<void(std::string_vie
 
 void StateDatabase::write_records(std::vector<Record>& records, Write how,
                                   const Settings& settings) {
-  const std::scoped_lock lock(connection_->mutex);
-  auto transaction = connection_->begin(how == Write::kOwn);
-  Statement put = connection_->prepare(
-      how == Write::kOwn ? "REPLACE INTO records VALUES (?1, ?2, ?3, ?4, ?5)"
-                         : "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE"
-                           " SET value = ?3, version = ?4, keep_until = ?5"
-                           " WHERE ?4 > version OR (?4 = version AND ?3 != value)");
-  std::size_t changed = 0;
-  for (const Record& record : records) {
-    put.with(static_cast<std::int64_t>(record.kind), record.id, record.value, record.version,
-             record.keep_until_us)
-        .step();
-    if (sqlite3_changes(connection_->handle.get()) != 0) records[changed++] = record;
-  }
-  records.resize(changed);
-  for (const auto& [name, value] : settings)
-    connection_->prepare("REPLACE INTO settings VALUES (CAST(? AS TEXT), CAST(? AS TEXT))")
-        .with(name, value)
-        .step();
-  transaction.commit();
+  std::vector<Record> changed;
+  connection_->write(how == Write::kOwn, [&] {
+    Statement put = connection_->prepare(fmt::format(
+        "INSERT INTO records VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE"
+        " SET value = ?3, version = ?4, keep_until = ?5 {}",
+        how == Write::kOwn ? "" : "WHERE ?4 > version OR (?4 = version AND ?3 != value)"));
+    for (const Record& record : records) {
+      put.with(static_cast<std::int64_t>(record.kind), record.id, record.value, record.version,
+               record.keep_until_us)
+          .step();
+      if (sqlite3_changes(connection_->file.handle()) != 0) changed.push_back(record);
+    }
+    for (const auto& [name, value] : settings) connection_->put_setting(name, value);
+  });
+  records = std::move(changed);
 }
 
-void StateDatabase::read_records(const std::function<void(const Record&)>& visit) {
+bool StateDatabase::is_newer(const Record& record) {
+  const std::scoped_lock lock(connection_->mutex);
+  Statement stored =
+      connection_->prepare("SELECT value, version FROM records WHERE kind = ? AND id = ?");
+  return !stored.with(static_cast<std::int64_t>(record.kind), record.id).step() ||
+         record.replaces(stored.bytes(0), stored.integer(1));
+}
+
+void StateDatabase::read_records(const std::function<void(const Record&)>& visit,
+                                 RecordKind first_kind) {
   constexpr std::int64_t kPageRows = 2000;
-  std::pair<std::int64_t, std::string> last;
+  std::pair<std::int64_t, std::string> last{static_cast<std::int64_t>(first_kind), ""};
   for (std::int64_t rows_read = kPageRows; rows_read == kPageRows;) {
     const auto after = last;
     const std::scoped_lock lock(connection_->mutex);
@@ -193,13 +193,60 @@ void StateDatabase::read_records(const std::function<void(const Record&)>& visit
 }
 
 void StateDatabase::forget_records(Instant now) {
-  const std::scoped_lock lock(connection_->mutex);
-  auto transaction = connection_->begin(false);
-  connection_->prepare("DELETE FROM records WHERE keep_until > 0 AND keep_until <= ?")
-      .with(stored_time(now))
-      .step();
-  transaction.commit();
+  connection_->write(false, [&] {
+    connection_
+        ->prepare(
+            "DELETE FROM records WHERE keep_until > 0 AND keep_until <= max(?, ifnull(("
+            " SELECT keep_until - 1 FROM records WHERE keep_until > 0 AND keep_until <= ?"
+            " ORDER BY keep_until DESC LIMIT 1 OFFSET ?), 0))")
+        .with(stored_time(now - kExpiryGrace), stored_time(now), kMostRecordsInGrace)
+        .step();
+  });
 }
+
+void StateDatabase::stage_blocks(const std::function<std::string()>& next_block) {
+  const std::scoped_lock staging(connection_->staging_mutex);
+  const auto drop_incomplete = [this] {
+    connection_->write(false, [this] {
+      connection_->prepare("DELETE FROM staged_records WHERE number > ?")
+          .with(connection_->staged_through())
+          .step();
+    });
+  };
+  drop_incomplete();
+  try {
+    std::int64_t last = 0;
+    for (std::string block; !(block = next_block()).empty(); let_others_in()) {
+      connection_->write(false, [&] {
+        connection_->prepare("INSERT INTO staged_records (block) VALUES (?)").with(block).step();
+        last = sqlite3_last_insert_rowid(connection_->file.handle());
+      });
+    }
+    if (last == 0) return;
+    connection_->write(
+        true, [&] { connection_->put_setting(kStagedThroughSetting, std::to_string(last)); });
+  } catch (const sqlite::Error&) {
+    drop_incomplete();
+    throw;
+  }
+}
+
+std::optional<StateDatabase::StagedBlock> StateDatabase::staged_block_after(std::int64_t number) {
+  const std::scoped_lock lock(connection_->mutex);
+  Statement row = connection_->prepare(
+      "SELECT number, block FROM staged_records WHERE number > ? AND number <= ?"
+      " ORDER BY number LIMIT 1");
+  if (!row.with(number, connection_->staged_through()).step()) return std::nullopt;
+  return StagedBlock{row.integer(0), std::string(row.bytes(1))};
+}
+
+void StateDatabase::drop_staged_block(std::int64_t number) {
+  connection_->write(false, [&] {
+    connection_->prepare("DELETE FROM staged_records WHERE number = ?").with(number).step();
+  });
+}
+
+void StateDatabase::let_others_in() { std::this_thread::sleep_for(Micros(500)); }
 
 std::string StateDatabase::setting(std::string_view name) {
   const std::scoped_lock lock(connection_->mutex);
@@ -208,25 +255,20 @@ std::string StateDatabase::setting(std::string_view name) {
 }
 
 void StateDatabase::restamp_records(std::int64_t version) {
-  const std::scoped_lock lock(connection_->mutex);
-  auto transaction = connection_->begin(true);
-  connection_->prepare("DELETE FROM records WHERE length(value) = 0").step();
-  connection_->prepare("UPDATE records SET version = ?").with(version).step();
-  transaction.commit();
+  connection_->write(true, [&] {
+    connection_->prepare("DELETE FROM records WHERE length(value) = 0").step();
+    connection_->prepare("UPDATE records SET version = ?").with(version).step();
+  });
 }
 
 void StateDatabase::clear_records() {
-  const std::scoped_lock lock(connection_->mutex);
-  connection_->prepare("DELETE FROM records").step();
+  connection_->write(true, [&] { connection_->prepare("DELETE FROM records").step(); });
 }
 
 fs::path StateDatabase::back_up(Instant now) {
   const std::scoped_lock lock(connection_->mutex);
-  fs::path copy;
-  for (auto second = ceil_seconds(now.time_since_epoch()); copy.empty() || fs::exists(copy);
-       ++second)
-    copy = connection_->path.parent_path() / fmt::format("state-{}.db", second);
-  create_private_file(copy);
+  fs::path copy = unused_dated_path(connection_->path.parent_path(), "state", now);
+  sqlite::create_private_file(copy);
   connection_->prepare("VACUUM INTO CAST(? AS TEXT)").with(copy.native()).step();
   return copy;
 }

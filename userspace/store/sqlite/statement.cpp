@@ -9,10 +9,18 @@
 
 namespace headgate::sqlite {
 
-void throw_last_error(sqlite3* database) {
-  throw std::runtime_error(fmt::format("state database {}: {}",
-                                       printable(sqlite3_db_filename(database, "main")),
-                                       sqlite3_errmsg(database)));
+Error::Error(sqlite3* database)
+    : std::runtime_error(fmt::format("state database {}: {}",
+                                     printable(sqlite3_db_filename(database, "main")),
+                                     printable(sqlite3_errmsg(database)))),
+      code(sqlite3_errcode(database)),
+      cause(printable(sqlite3_errmsg(database))) {}
+
+void throw_last_error(sqlite3* database) { throw Error(database); }
+
+std::int64_t query_integer(sqlite3* database, std::string_view sql) {
+  Statement query(database, sql);
+  return query.step() ? query.integer(0) : 0;
 }
 
 void execute(sqlite3* database, const std::string& sql) {

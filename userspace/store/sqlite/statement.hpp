@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 
@@ -10,11 +11,23 @@ struct sqlite3_stmt;
 
 namespace headgate::sqlite {
 
-// Throws the connection's last error, with the file's name.
+class Error : public std::runtime_error {
+ public:
+  // The connection's last error. what() has the file's name as well.
+  explicit Error(sqlite3* database);
+
+  int code;
+  std::string cause;
+};
+
+// Throws the connection's last error.
 [[noreturn]] void throw_last_error(sqlite3* database);
 
 // Any number of statements, with no parameters.
 void execute(sqlite3* database, const std::string& sql);
+
+// The first column of the first row, or 0.
+std::int64_t query_integer(sqlite3* database, std::string_view sql);
 
 // Text is bound as a blob, by reference: it must outlive the steps.
 class Statement {

@@ -1,0 +1,165 @@
+#include "daemon/backup.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+#include <stdexcept>
+#include <utility>
+
+#include "base/input_error.hpp"
+#include "base/text.hpp"
+#include "daemon/ban_guard.hpp"
+#include "store/registry/record_batch.hpp"
+
+namespace headgate {
+namespace {
+
+constexpr std::string_view kBackupFormat = "1 ";
+constexpr std::size_t kLengthDigits = 20;
+constexpr std::size_t kBackupHeadBytes =
+    kBackupMagic.size() + kBackupFormat.size() + kLengthDigits + 1;
+
+std::string digest_of_backup(std::string_view bytes) {
+  const SecretHash sha256 = hash_secret(bytes);
+  return {sha256.begin(), sha256.end()};
+}
+
+[[noreturn]] void refuse_damaged_backup() {
+  throw InputError("the backup is damaged or incomplete", "use another one; nothing was restored");
+}
+
+// Returns what lies between the format and the checksum.
+std::string_view checked_backup_content(std::string_view bytes) {
+  if (!bytes.starts_with(kBackupMagic))
+    throw InputError("the file is not a backup", "give a file that `headgate backup` wrote");
+  if (bytes.size() < kBackupHeadBytes + sizeof(SecretHash)) refuse_damaged_backup();
+  std::string_view content = bytes.substr(0, bytes.size() - sizeof(SecretHash));
+  if (!bytes.ends_with(digest_of_backup(content))) refuse_damaged_backup();
+  content.remove_prefix(kBackupMagic.size());
+  if (!content.starts_with(kBackupFormat))
+    throw InputError("the backup has a newer format", "restore it with the release that wrote it");
+  return content.substr(kBackupFormat.size());
+}
+
+void add_backup_record(AccountChanges& accounts, const Record& record) {
+  if (record.removed()) throw DamagedRecord();
+  if (record.kind == RecordKind::kKey)
+    accounts.keys.add(read_key(record));
+  else if (record.kind == RecordKind::kTenant)
+    accounts.tenants.push_back(read_tenant(record));
+  else if (record.kind == RecordKind::kManualBan || record.kind == RecordKind::kAutomaticBan)
+    accounts.bans.push_back(read_ban(record));
+  else
+    throw DamagedRecord();
+}
+
+// A secret has one id, so a key that has since been given one of the backup's secrets goes.
+void remove_keys_in_the_way(KeyList& keys, const Directory& directory) {
+  std::set<std::string, std::less<>> in_the_way;
+  for (std::size_t index = 0; index < keys.size(); ++index) {
+    const auto holder = directory.key_by_secret(keys[index].secret_hash);
+    if (holder && holder->id != keys[index].id) in_the_way.insert(holder->id);
+  }
+  for (std::size_t index = 0; index < keys.size() && !in_the_way.empty(); ++index)
+    in_the_way.erase(std::string(keys[index].id));
+  for (const std::string& id : in_the_way) keys.add({.id = id, .removed = true});
+}
+
+bool would_shorten_a_ban(const Ban& ban, const Directory& directory, Instant now) {
+  return std::ranges::any_of(directory.bans_on(ban.target, now), [&](const Ban& held) {
+    return held.automatic == ban.automatic && ends_at(held) > ends_at(ban);
+  });
+}
+
+}  // namespace
+
+std::string make_backup(const Directory& directory, std::string_view quotas, Instant now) {
+  RecordBatch records;
+  directory.visit_keys([&](const KeyChange& key) { records.put(key); });
+  for (const Tenant& tenant : directory.tenants()) records.put(tenant);
+  for (const Ban& ban : directory.bans(now)) records.put(ban, now);
+
+  std::string bytes = fmt::format("{}{}{:0{}}\n", kBackupMagic, kBackupFormat,
+                                  records.bytes().size(), kLengthDigits);
+  bytes.reserve(bytes.size() + records.bytes().size() + quotas.size() + sizeof(SecretHash));
+  bytes.append(records.bytes()).append(quotas);
+  bytes += digest_of_backup(bytes);
+  return bytes;
+}
+
+json::object Backup::counts() const {
+  return {{"keys", accounts.keys.size()},
+          {"tenants", accounts.tenants.size()},
+          {"bans", accounts.bans.size()},
+          {"quotas", !quotas.empty()}};
+}
+
+Backup read_backup(std::string_view bytes) {
+  std::string_view content = checked_backup_content(bytes);
+  std::size_t records_bytes = std::string_view::npos;
+  std::from_chars(content.data(), content.data() + kLengthDigits, records_bytes);
+  content.remove_prefix(kLengthDigits + 1);
+  if (records_bytes > content.size()) refuse_damaged_backup();
+
+  Backup backup{.quotas = std::string(content.substr(records_bytes))};
+  try {
+    visit_packed_records(content.substr(0, records_bytes),
+                         [&](const Record& record) { add_backup_record(backup.accounts, record); });
+    if (!backup.quotas.empty()) Counters::check_quotas(backup.quotas);
+  } catch (const std::runtime_error&) {
+    refuse_damaged_backup();
+  }
+  return backup;
+}
+
+void check_backup_tiers(const Backup& backup, const Policy& policy) {
+  const auto check = [&](std::string_view tier) {
+    if (tier.empty() || policy.tiers.contains(tier)) return;
+    throw InputError(
+        fmt::format("the backup uses the tier {}, which the configuration lacks", quote(tier)),
+        "add that tier first; nothing was restored");
+  };
+  const KeyList& keys = backup.accounts.keys;
+  for (std::size_t index = 0; index < keys.size(); ++index) check(keys[index].tier);
+  for (const Tenant& tenant : backup.accounts.tenants) check(tenant.tier);
+}
+
+std::optional<std::string> why_backup_is_dangerous(const Backup& backup, const Directory& directory,
+                                                   const Policy& policy,
+                                                   const AddressSet& store_addresses) {
+  const Instant now = system_now();
+  std::vector<Prefix> added;
+  for (const Ban& ban : backup.accounts.bans) {
+    if (!ban.automatic && ends_at(ban) > now && directory.bans_on(ban.target, now).empty())
+      added.push_back(ban.target);
+  }
+  if (added.empty()) return std::nullopt;
+  const auto danger = why_ban_is_dangerous(added, store_addresses, !policy.edge.interfaces.empty());
+  if (!danger) return std::nullopt;
+  return fmt::format("of the backup's bans, {}; add --force if you mean it", *danger);
+}
+
+json::object restore_backup(Backup backup, const Directory& directory, ManagedRegistry& registry,
+                            Counters& counters) {
+  const Instant now = system_now();
+  std::erase_if(backup.accounts.bans, [&](const Ban& ban) {
+    return ends_at(ban) <= now || would_shorten_a_ban(ban, directory, now);
+  });
+  json::object counts = backup.counts();
+  remove_keys_in_the_way(backup.accounts.keys, directory);
+  registry.change(std::move(backup.accounts));
+  try {
+    if (!backup.quotas.empty()) counters.import_quotas(backup.quotas);
+    counters.save();
+  } catch (const std::runtime_error& error) {
+    throw StoreUnavailable(fmt::format(
+        "keys, tenants and bans are restored, but the store failed before the quotas were: {}; "
+        "restore again",
+        error.what()));
+  }
+  return counts;
+}
+
+}  // namespace headgate
