@@ -4,6 +4,8 @@ import type { Allowed, Usage } from "./types.js";
 /** A request that was let in, until it is settled. */
 export interface Admission {
   readonly decision: Allowed;
+  /** True once its slots have been given up. `hold` and `report` then come too late. */
+  readonly settled: boolean;
   /** Replaces the estimate. The last figures reported before the settlement count. */
   report(usage: Usage): void;
   /** Puts off the settlement until `work` ends, even if the client leaves. Returns `work`. */
@@ -22,19 +24,27 @@ export function admissionOf(request: object): Admission {
 
 export class OpenAdmission implements Admission {
   readonly decision: Allowed;
-  /** False if an outer limiter has less left, so that its headers should stand. */
-  readonly isTightest: boolean;
   readonly #client: Client;
+  /** That of the limiter which the request passed before this one. */
+  readonly #outer?: Admission;
   readonly #held: Promise<unknown>[] = [];
   #usage?: Usage;
-  #settled?: Promise<void>;
+  #settlement?: Promise<void>;
+  #settled = false;
 
   constructor(client: Client, decision: Allowed, request: object) {
-    const outerRemaining = admissions.get(request)?.decision.remaining ?? Infinity;
     this.decision = decision;
-    this.isTightest = (decision.remaining ?? Infinity) <= outerRemaining;
     this.#client = client;
+    this.#outer = admissions.get(request);
     admissions.set(request, this);
+  }
+
+  get settled(): boolean {
+    return this.#settled || this.#outer?.settled === true;
+  }
+
+  get holdsWork(): boolean {
+    return this.#held.length > 0;
   }
 
   report({ cost = this.#usage?.cost, units }: Usage): void {
@@ -51,22 +61,23 @@ export class OpenAdmission implements Admission {
 
   hold<T>(work: Promise<T>): Promise<T> {
     this.#held.push(work.catch(() => undefined));
-    return work;
+    return this.#outer?.hold(work) ?? work;
   }
 
   /** Only the first call counts. With no status, nothing is refunded. */
   settle(status?: number): Promise<void> {
-    return (this.#settled ??= this.#settleAfterWork(status));
+    return (this.#settlement ??= this.#settleAfterWork(status));
   }
 
   async #settleAfterWork(status?: number): Promise<void> {
-    if (!this.decision.ticket) return;
     // The list may grow meanwhile.
-    for (const work of this.#held) {
+    for (const work of this.decision.ticket ? this.#held : []) {
       await work;
       // What awaits the same work may yet report its figures, or hold more.
       await new Promise((resolve) => setTimeout(resolve));
     }
+    this.#settled = true;
+    if (!this.decision.ticket) return;
     if (this.decision.settle === false && this.#usage === undefined) return;
     // Frameworks allow statuses that HTTP does not, and the daemon would keep the slot for those.
     const known = status !== undefined && status <= 599 ? { status } : {};

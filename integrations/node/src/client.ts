@@ -1,3 +1,6 @@
+import { CallQueue, OverloadError } from "./call_queue.js";
+import { checkBody } from "./check_body.js";
+import { RATE_HEADER } from "./headers.js";
 import type {
   Allowed,
   Answer,
@@ -11,11 +14,16 @@ import type {
 } from "./types.js";
 
 export const DEFAULT_URL = "http://127.0.0.1:7429";
+export const MAX_CONNECTIONS = 128;
 
 const PROBLEM_TYPE = "application/problem+json";
-const RATE_HEADER = /^(x-)?ratelimit/;
 const WHOLE_ANSWER_HEADER =
   /^((x-)?ratelimit|access-control-|(retry-after|www-authenticate|cache-control|content-type|allow)$)/;
+// The daemon's own 503s. Load can cause them, and a proxy's would mean that the daemon is down.
+const REFUSING_ERROR = /"(store_unavailable|too_many_connections)"/;
+// Clients can use these up, by opening connections.
+const EXHAUSTION_CODES = new Set<unknown>(["EMFILE", "ENFILE", "ENOBUFS", "ENOMEM"]);
+const MAX_BODY_BYTES = 64 * 1024;
 const WARNING_INTERVAL_MS = 10_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
@@ -36,17 +44,29 @@ function unexpected(answer: Answer): Error {
   return new Error(`it answered ${answer.status} ${JSON.stringify(answer.body.slice(0, 300))}`);
 }
 
+function problem(status: number, error: string, title: string, more: object): Refused {
+  const headers = { "content-type": PROBLEM_TYPE, "cache-control": "no-store" };
+  const body = JSON.stringify({ ...more, title, status, error, allowed: false });
+  return { allowed: false, status, headers, body };
+}
+
 function unavailable(): Refused {
-  const problem = {
+  const refusal = problem(503, "limiter_unavailable", "Rate limiter unavailable", {
     type: "https://iana.org/assignments/http-problem-types#temporary-reduced-capacity",
-    title: "Rate limiter unavailable",
-    status: 503,
     detail: "Limits cannot be checked at the moment.",
-    error: "limiter_unavailable",
-    allowed: false,
-  };
-  const headers = { "content-type": PROBLEM_TYPE, "cache-control": "no-store", "retry-after": "1" };
-  return { allowed: false, status: 503, headers, body: JSON.stringify(problem) };
+  });
+  refusal.headers["retry-after"] = "1";
+  return refusal;
+}
+
+// fetch says only "fetch failed", and keeps the reason in its own cause.
+function reasonOf(error: unknown): unknown {
+  return error instanceof Error ? (error.cause ?? error) : error;
+}
+
+function isOverload(error: unknown): boolean {
+  const reason = reasonOf(error) as { code?: unknown } | undefined;
+  return error instanceof OverloadError || EXHAUSTION_CODES.has(reason?.code);
 }
 
 function unchecked(): Allowed {
@@ -63,24 +83,16 @@ function sparseWarnings(): (error: Error) => void {
   };
 }
 
-// Half a surrogate pair, which a client can put in a JSON body, is no text to the daemon.
-function toJson(members: object): string {
-  const json = JSON.stringify(members);
-  if (!json.includes("\\ud")) return json;
-  return JSON.stringify(members, (_, value: unknown) =>
-    typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\uFFFD") : value,
-  );
-}
-
 /** Speaks to the daemon. No method rejects: a failure goes to `onError`. */
 export class Client {
   readonly #transport: Transport;
+  readonly #queue: CallQueue;
   readonly #credentials: Record<string, string>;
   readonly #timeoutMs: number;
   readonly #failsOpen: boolean;
   readonly #onError: (error: Error) => void;
 
-  constructor(transport: Transport, options: ClientOptions) {
+  constructor(transport: Transport, options: ClientOptions, maxInFlight = MAX_CONNECTIONS) {
     const { token, timeoutMs = 1000, onFailure = "allow", onError = sparseWarnings() } = options;
     if (!["allow", "deny"].includes(onFailure)) {
       throw new TypeError('headgate: onFailure must be "allow" or "deny"');
@@ -91,6 +103,7 @@ export class Client {
       );
     }
     this.#transport = transport;
+    this.#queue = new CallQueue(maxInFlight);
     this.#credentials = token ? { "headgate-token": token.trim() } : {};
     this.#timeoutMs = timeoutMs;
     this.#failsOpen = onFailure === "allow";
@@ -99,32 +112,51 @@ export class Client {
 
   /** One decision. Waiting `delay_ms` and settling the ticket are left to the caller. */
   async check(check: Check): Promise<Decision> {
+    let body: string;
     try {
-      const answer = await this.#post("/v1/check", check);
-      if (answer.status === 200) {
-        const members = JSON.parse(answer.body) as Partial<Allowed>;
-        if (members.allowed !== true) throw unexpected(answer);
-        members.headers = headersOf(answer, RATE_HEADER);
-        return members as Allowed;
-      }
-      const refusal = relayed(answer);
-      if (answer.status === 429) return refusal;
-      // This 503 is the daemon's `on_failure: deny`. Any other is a failure to decide.
-      if (answer.status === 503 && answer.body.includes('"store_unavailable"')) return refusal;
-      if (answer.status !== 400 && answer.status !== 413) throw unexpected(answer);
-      // A client's own text can cause these, so failing open would be a way around every limit.
-      this.#report("check", unexpected(answer));
-      return refusal;
+      body = checkBody(check);
     } catch (error) {
       this.#report("check", error);
-      return this.#failsOpen ? unchecked() : unavailable();
+      const detail = "The application could not describe this request to its rate limiter.";
+      return problem(500, "invalid_check", "Internal Server Error", { detail });
     }
+    // The daemon would hang up in the middle of a long one, and so seem to be down.
+    if (body.length > MAX_BODY_BYTES) {
+      this.#report("check", `it has over ${MAX_BODY_BYTES} bytes`);
+      const detail = "The request is too large for its limits to be checked.";
+      return problem(413, "body_too_large", "Content Too Large", { detail });
+    }
+    try {
+      const send = () => this.#post("/v1/check", body);
+      return this.#decisionIn(await this.#queue.run(check.ip, send));
+    } catch (error) {
+      this.#report("check", error);
+      return this.#failsOpen && !isOverload(error) ? unchecked() : unavailable();
+    }
+  }
+
+  #decisionIn(answer: Answer): Decision {
+    if (answer.status === 200) {
+      const members = JSON.parse(answer.body) as Partial<Allowed>;
+      if (members.allowed !== true) throw unexpected(answer);
+      members.headers = headersOf(answer, RATE_HEADER);
+      return members as Allowed;
+    }
+    if (answer.status === 429 || (answer.status === 503 && REFUSING_ERROR.test(answer.body))) {
+      return relayed(answer);
+    }
+    if (answer.status === 408) throw new OverloadError("this process was too busy to send it");
+    if (answer.status !== 400 && answer.status !== 413) throw unexpected(answer);
+    // A client's own text can cause these, so failing open would be a way around every limit.
+    this.#report("check", unexpected(answer));
+    return relayed(answer);
   }
 
   /** Frees the ticket's slots and corrects its charge. False if that may not have happened. */
   async settle(ticket: string, settlement: Settlement = {}): Promise<boolean> {
-    const send = () => this.#post("/v1/settle", { ...settlement, ticket });
     try {
+      const body = JSON.stringify({ ...settlement, ticket });
+      const send = () => this.#queue.runUrgently(() => this.#post("/v1/settle", body));
       // A ticket counts once, so a second try is safe where a second check would not be.
       let answer = await send().catch(() => undefined);
       if (answer === undefined || answer.status >= 500) answer = await send();
@@ -142,7 +174,9 @@ export class Client {
     headers: Record<string, string>,
   ): Promise<Omit<Refused, "allowed">> {
     try {
-      const answer = await this.#call({ method, path: "/v1/rate-limit", headers });
+      const peer = headers["x-forwarded-for"]?.split(",").at(-1)?.trim();
+      const send = () => this.#call({ method, path: "/v1/rate-limit", headers });
+      const answer = await this.#queue.run(peer, send);
       if (answer.status === 401) throw unexpected(answer);
       return relayed(answer);
     } catch (error) {
@@ -151,9 +185,9 @@ export class Client {
     }
   }
 
-  #post(path: string, members: object): Promise<Answer> {
+  #post(path: string, body: string): Promise<Answer> {
     const headers = { "content-type": "application/json" };
-    return this.#call({ method: "POST", path, headers, body: toJson(members) });
+    return this.#call({ method: "POST", path, headers, body });
   }
 
   #call(call: Call): Promise<Answer> {
@@ -162,8 +196,7 @@ export class Client {
   }
 
   #report(what: string, cause: unknown): void {
-    // fetch says only "fetch failed", and keeps the reason in its own cause.
-    const reason = cause instanceof Error ? (cause.cause ?? cause) : cause;
+    const reason = reasonOf(cause);
     const why = reason instanceof Error ? reason.message : String(reason);
     this.#onError(new Error(`headgate: a ${what} failed: ${why}`, { cause }));
   }

@@ -1,10 +1,12 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
-import { setTimeout as sleep } from "node:timers/promises";
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises";
 
 import { OpenAdmission } from "./admission.js";
-import { callerIn, headerNames, readableAcrossOrigins } from "./headers.js";
+import { described } from "./check_body.js";
+import { addRateHeaders, addRefusalHeaders, headerNames, membersIn } from "./headers.js";
+import { beforeHead, hasClientLeft, headersOf, onEnd } from "./node_response.js";
 import { createClient, type NodeOptions } from "./node_transport.js";
-import type { Check, Decision, HeaderOptions } from "./types.js";
+import type { Check, HeaderOptions } from "./types.js";
 
 export interface RateLimitOptions<Req> extends NodeOptions, HeaderOptions {
   /** Members to add to the check, or to replace those read from the request. */
@@ -17,6 +19,10 @@ export type Middleware<Req> = (
   next: (error?: unknown) => void,
 ) => void;
 
+// How long a handler whose client has left keeps its slots, in which to answer or to call hold().
+const GRACE_MS = 500;
+const GRACE_STEP_MS = 20;
+
 // Express's own `ip` depends on its "trust proxy". Whom to believe is the daemon's decision.
 function peerOf(request: IncomingMessage): string | undefined {
   if (request.socket.localAddress !== undefined) return request.socket.remoteAddress;
@@ -25,24 +31,31 @@ function peerOf(request: IncomingMessage): string | undefined {
 }
 
 function pathOf(request: IncomingMessage & { originalUrl?: string }): string | undefined {
-  return (request.originalUrl ?? request.url)?.split("?", 1)[0];
+  return request.originalUrl ?? request.url;
 }
 
-function setHeaders(response: ServerResponse, headers: Record<string, string>): void {
-  for (const [name, value] of Object.entries(headers)) response.setHeader(name, value);
-}
-
-function headersFor(decision: Decision, response: ServerResponse): Record<string, string> {
-  if (response.req.headers.origin === undefined) return decision.headers;
-  const present = (name: string) => response.getHeader(name)?.toString();
-  return readableAcrossOrigins(decision.headers, present, !decision.allowed);
+function headerOf(request: IncomingMessage, name: string): string | undefined {
+  const value = request.headers[name]?.toString();
+  if (name !== "authorization" || value === undefined) return value;
+  // Node joins the lines of most headers, but of this one keeps only the first.
+  const lines = (request as Partial<IncomingMessage>).headersDistinct?.[name] ?? [];
+  return [value, ...lines.slice(1)].join(", ");
 }
 
 function isOver(response: ServerResponse): boolean {
-  const { socket } = response.req;
-  // A connection that was reset has lost its peer before Node hears of it.
-  const wasReset = socket.localAddress !== undefined && socket.remoteAddress === undefined;
-  return socket.destroyed || wasReset || response.headersSent;
+  return hasClientLeft(response) || response.headersSent;
+}
+
+async function settleAtEnd(admission: OpenAdmission, response: ServerResponse): Promise<void> {
+  // A status that is set after the client has left may be due to that, and must earn no refund.
+  const status = response.headersSent ? response.statusCode : undefined;
+  // The application's own listeners may yet report or hold.
+  await nextTurn();
+  const isAtWork = () => admission.decision.ticket && !response.headersSent;
+  for (let waitedMs = 0; waitedMs < GRACE_MS && isAtWork(); waitedMs += GRACE_STEP_MS) {
+    await sleep(GRACE_STEP_MS);
+  }
+  await admission.settle(status);
 }
 
 /** Middleware for Express, Connect or `node:http`. */
@@ -54,16 +67,18 @@ export function rateLimit<Req extends IncomingMessage = IncomingMessage>(
 
   async function admit(request: Req, response: ServerResponse): Promise<boolean> {
     if (isOver(response)) return false;
-    const decision = await client.check({
-      ...callerIn((name) => request.headers[name]?.toString(), names),
+    const read = {
+      ...membersIn(request.method, (name) => headerOf(request, name), names),
       ip: peerOf(request),
-      method: request.method,
       path: pathOf(request),
-      ...(await options.describe?.(request)),
-    });
+    };
+    const decision = await client.check(described(read, await options.describe?.(request)));
+    const crossOrigin = request.headers.origin !== undefined;
     if (!decision.allowed) {
       if (isOver(response)) return false;
-      response.writeHead(decision.status, headersFor(decision, response)).end(decision.body);
+      addRefusalHeaders(headersOf(response), decision, crossOrigin);
+      response.statusCode = decision.status;
+      response.end(decision.body);
       return false;
     }
     const admission = new OpenAdmission(client, decision, request);
@@ -71,11 +86,10 @@ export function rateLimit<Req extends IncomingMessage = IncomingMessage>(
       await admission.settle();
       return false;
     }
-    // Until the head is sent, statusCode is a default, which must earn no refund.
-    response.once("close", () => {
-      void admission.settle(response.headersSent ? response.statusCode : undefined);
+    onEnd(response, () => void settleAtEnd(admission, response));
+    beforeHead(response, (status) => {
+      addRateHeaders(headersOf(response), status, decision, crossOrigin);
     });
-    if (admission.isTightest) setHeaders(response, headersFor(decision, response));
     if (decision.delay_ms > 0) await sleep(decision.delay_ms);
     return !isOver(response);
   }
@@ -96,7 +110,7 @@ export function rateLimitStatus(
   return (request, response, next) => {
     const headers: Record<string, string> = {};
     for (const name of [keyHeader, ipHeader, "authorization"]) {
-      const value = request.headers[name]?.toString();
+      const value = headerOf(request, name);
       if (value) headers[name] = value;
     }
     const hops = [headers["x-forwarded-for"], peerOf(request)];

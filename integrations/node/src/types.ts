@@ -4,20 +4,25 @@ export interface Usage {
   units?: Record<string, number>;
 }
 
+/** A number stands for its digits. */
+export type Id = string | number | bigint | null;
+
 /** The members of `POST /v1/check`. At least one must say who is calling. */
 export interface Check extends Usage {
-  api_key?: string | null;
-  key_id?: string | null;
-  user?: string | null;
-  tenant?: string | null;
-  tier?: string | null;
+  api_key?: string | string[] | null;
+  key_id?: Id;
+  user?: Id;
+  tenant?: Id;
+  tier?: Id;
   ip?: string | null;
   forwarded_for?: string | null;
   method?: string | null;
+  method_override?: string | null;
+  preflight?: boolean | null;
   path?: string | null;
-  action?: string | null;
-  target?: string | null;
-  request_id?: string | null;
+  action?: Id;
+  target?: Id;
+  request_id?: Id;
   dry_run?: boolean;
 }
 
@@ -58,7 +63,7 @@ export interface ClientOptions {
   url?: string;
   /** The content of the daemon's `api.token_file`. */
   token?: string;
-  /** The deadline of each call to the daemon. The default is 1000. */
+  /** How long the daemon may take over a call. The default is 1000. */
   timeoutMs?: number;
   /** When the daemon gives no decision: serve the request (the default), or answer 503. */
   onFailure?: "allow" | "deny";
@@ -67,7 +72,7 @@ export interface ClientOptions {
 }
 
 export interface HeaderOptions {
-  /** As the daemon's `api.key_header`. `Authorization: Bearer` is read too. */
+  /** As the daemon's `api.key_header`. `Authorization` is read too. */
   keyHeader?: string;
   /** As the daemon's `api.ip_header`. */
   ipHeader?: string;
@@ -86,5 +91,5 @@ export interface Answer {
   body: string;
 }
 
-/** One exchange with the daemon. It rejects if the whole answer has not come in time. */
+/** One exchange with the daemon. It rejects with a DeadlineError if the answer is late. */
 export type Transport = (call: Call, timeoutMs: number) => Promise<Answer>;

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { execFile, execFileSync } from "node:child_process";
-import { readFileSync, writeFileSync } from "node:fs";
+import { closeSync, openSync, readFileSync, writeFileSync } from "node:fs";
+import { open } from "node:fs/promises";
 import path from "node:path";
 import test from "node:test";
 import { promisify } from "node:util";
@@ -8,7 +9,15 @@ import { promisify } from "node:util";
 import * as overNode from "headgate";
 import * as overFetch from "headgate/fetch";
 
-import { anonymous, freePort, scratchFolder, serve, SLOT, startDaemon } from "./support.mjs";
+import {
+  anonymous,
+  BUDGET,
+  freePort,
+  scratchFolder,
+  serve,
+  SLOT,
+  startDaemon,
+} from "./support.mjs";
 
 const CALLER = { ip: "127.0.0.1" };
 
@@ -46,6 +55,70 @@ for (const [transport, { createClient }] of Object.entries({ node: overNode, fet
     }
   });
 
+  test(`${transport}: a number is an id, and a mistaken member never passes`, async (t) => {
+    const { client, errors } = watchedClient((await startDaemon(t, anonymous(BUDGET))).options);
+    for (const user of [42, 42n, "42", { toJSON: () => "42" }]) {
+      assert.equal((await client.check({ user })).subject, "user:42");
+    }
+    assert.equal((await client.check({ key_id: 2n ** 64n })).subject, "key:18446744073709551616");
+    assert.equal((await client.check({ tenant: 0, target: 7 })).subject, "tenant:0");
+    assert.equal((await client.check({ ...CALLER, units: { tokens: 300n } })).remaining, 700);
+    assert.deepEqual(errors, []);
+
+    const circular = {};
+    circular.self = circular;
+    const mistakes = [
+      [{ user: circular }, /circular/],
+      [{ user: NaN }, /user is NaN/],
+      [{ user: () => "ada" }, /user is a function/],
+      [{ user: Promise.resolve("ada") }, /user is a Promise/],
+      [{ tenant: Symbol() }, /tenant is a symbol/],
+      [{ cost: Infinity }, /cost is Infinity/],
+      [{ units: { tokens: NaN } }, /tokens is NaN/],
+      [{ units: new Map([["tokens", 5]]) }, /units is a Map/],
+    ];
+    for (const [members, reason] of mistakes) {
+      assert.equal((await client.check({ ...CALLER, ...members })).status, 500);
+      assert.match(errors.pop(), reason);
+    }
+  });
+
+  test(`${transport}: a flood is shed, and holds up no other peer and no settlement`, async (t) => {
+    const { client } = watchedClient((await startDaemon(t, anonymous(SLOT))).options);
+    const { ticket } = await client.check({ ip: "192.0.2.1" });
+    const statuses = [];
+    const flood = Array.from({ length: 5200 }, async () => {
+      statuses.push((await client.check(CALLER)).status ?? 200);
+    });
+    assert.equal(await client.settle(ticket), true);
+    assert.equal((await client.check({ ip: "192.0.2.1" })).tier, "anonymous");
+    assert.ok(statuses.length < 2000, `they waited for ${statuses.length} others`);
+    await Promise.all(flood);
+    const count = (status) => statuses.filter((seen) => seen === status).length;
+    assert.deepEqual([count(200), count(429), count(503)], [1, 5127, 72]);
+  });
+
+  test(`${transport}: calls that wait for a hung daemon fail with the first`, async (t) => {
+    let calls = 0;
+    const { client } = watchedClient({ url: await serve(t, () => calls++), timeoutMs: 100 });
+    const decisions = await Promise.all(Array.from({ length: 1000 }, () => client.check(CALLER)));
+    assert.ok(decisions.every(({ allowed, degraded }) => allowed && degraded));
+    assert.ok(calls <= 128, `${calls} calls`);
+  });
+
+  test(`${transport}: a process that is out of descriptors sheds`, async (t) => {
+    const entry = transport === "node" ? "headgate" : "headgate/fetch";
+    const { options } = await startDaemon(t);
+    const script = `const client = require("${entry}").createClient(${JSON.stringify(options)});
+      console.log(); console.warn();
+      try { for (;;) require("node:fs").openSync("/dev/null"); } catch {}
+      client.check({ user: "ada" }).then((decision) => console.log(decision.status));`;
+    const limited = ["--nofile=64", process.execPath, "-e", script];
+    const { stdout, stderr } = await promisify(execFile)("prlimit", limited);
+    assert.equal(stdout.trim(), "503");
+    assert.match(stderr, /EMFILE/);
+  });
+
   test(`${transport}: with no decision it fails open or closed, and says why`, async (t) => {
     const failures = [
       [`http://127.0.0.1:${await freePort()}`, /ECONNREFUSED/],
@@ -80,6 +153,21 @@ for (const [transport, { createClient }] of Object.entries({ node: overNode, fet
     assert.throws(() => createClient({ url: "localhost:7429" }), /url/);
   });
 }
+
+test("a busy thread pool does not keep the daemon's name from being resolved", async (t) => {
+  const { url } = (await startDaemon(t)).options;
+  const client = overNode.createClient({ url: url.replace("127.0.0.1", "localhost") });
+  assert.equal((await client.check(CALLER)).tier, "anonymous");
+  // Opening a pipe takes a thread until its other end is opened.
+  const pipe = path.join(scratchFolder(t), "pipe");
+  execFileSync("mkfifo", [pipe]);
+  const opening = Array.from({ length: 8 }, () => open(pipe));
+  const decisions = await Promise.all([1, 2, 3].map(() => client.check(CALLER)));
+  const otherEnd = openSync(pipe, "w");
+  for (const file of await Promise.all(opening)) await file.close();
+  closeSync(otherEnd);
+  assert.ok(decisions.every(({ tier }) => tier === "anonymous"));
+});
 
 test("a Unix socket reaches the daemon", async (t) => {
   const daemon = await startDaemon(t);

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import http from "node:http";
 import path from "node:path";
 import test from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 import express from "express";
 import { admissionOf, rateLimit } from "headgate";
@@ -128,6 +129,48 @@ test("a router's limiter sees the whole path, and the tighter limit's headers st
   assert.equal(response.headers.get("ratelimit-limit"), "5");
 });
 
+test("headers that are given to writeHead are kept, and make one set", async (t) => {
+  const daemon = await startDaemon(t, anonymous("5/1000h"));
+  const pairs = [
+    ["Set-Cookie", "a=1"],
+    ["Set-Cookie", "b=2"],
+    ["RateLimit", "limit=99, remaining=98"],
+  ];
+  const forms = [[pairs], [pairs.flat()], ["Fine", { "Set-Cookie": ["a=1", "b=2"], RateLimit: 9 }]];
+  const app = express().use(rateLimit(daemon.options), (request, response) => {
+    response.writeHead(200, ...forms[request.query.form]).end();
+  });
+  const url = await serve(t, app);
+  for (const form of forms.keys()) {
+    const [{ headers, statusMessage }] = await once(http.get(`${url}?form=${form}`), "response");
+    assert.deepEqual(headers["set-cookie"], ["a=1", "b=2"]);
+    assert.deepEqual([headers.ratelimit, headers["ratelimit-limit"]], [undefined, "5"]);
+    assert.equal(statusMessage, form === 2 ? "Fine" : "OK");
+  }
+});
+
+test("work that is held just after the client has left keeps every limiter's slot", async (t) => {
+  const routes = [{ name: "inner", action: "inner", tier_limits: false, limits: ["50/1000h"] }];
+  const daemon = await startDaemon(t, { ...anonymous(SLOT), routes });
+  const [held, work] = [latch(), latch()];
+  const inner = rateLimit({ ...daemon.options, describe: () => ({ action: "inner" }) });
+  const app = express().use(rateLimit(daemon.options), inner, async (request, response) => {
+    leaving.destroy();
+    await once(response, "close");
+    await sleep(30);
+    admissionOf(request).hold(work.opened);
+    response.end();
+    held.open(admissionOf(request));
+  });
+  const leaving = startRequest(await serve(t, app));
+  const admission = await held.opened;
+  await sleep(100);
+  assert.deepEqual([admission.settled, await daemon.remaining("slot")], [false, 0]);
+  work.open();
+  await slotFreed(daemon);
+  assert.equal(admission.settled, true);
+});
+
 test("a refusal keeps the application's own CORS headers", async (t) => {
   const daemon = await startDaemon(t, anonymous("0/min"));
   const origin = "https://app.example";
@@ -163,7 +206,8 @@ test("on a Unix socket the caller is whom the gateway saw", async (t) => {
 });
 
 test("a fault in describe is an error, not a pass", async (t) => {
-  const describe = () => Promise.reject(new Error("no session"));
-  const app = express().set("env", "test").use(rateLimit({ describe }), answerOk);
-  assert.equal((await fetch(await serve(t, app))).status, 500);
+  for (const describe of [() => Promise.reject(new Error("no session")), () => 42]) {
+    const app = express().set("env", "test").use(rateLimit({ describe }), answerOk);
+    assert.equal((await fetch(await serve(t, app))).status, 500);
+  }
 });

@@ -3,7 +3,7 @@ import test from "node:test";
 
 import { admissionOf, withRateLimit } from "headgate/fetch";
 
-import { anonymous, BUDGET, FAILURES, SLOT, startDaemon, until } from "./support.mjs";
+import { anonymous, BUDGET, FAILURES, latch, SLOT, startDaemon, until } from "./support.mjs";
 
 const URL = "https://api.example/";
 const describe = () => ({ ip: "127.0.0.1", units: { tokens: 500 } });
@@ -81,6 +81,40 @@ test("the status decides the refund", async (t) => {
   });
   for (const status of [204, 401, 204]) await handler(new Request(URL), status);
   assert.equal(await daemon.remaining("failures"), 9);
+});
+
+test("a client that leaves earns no refund, however the handler takes it", async (t) => {
+  const daemon = await startDaemon(t, anonymous({ ...FAILURES, refund: ["5xx"] }));
+  const reactions = [
+    (request) => request.signal.throwIfAborted(),
+    () => new Response("aborted", { status: 500 }),
+    () => new Response(null, { status: 503 }),
+  ];
+  for (const react of reactions) {
+    const leave = new AbortController();
+    const handler = (request) => {
+      leave.abort();
+      return react(request);
+    };
+    const request = new Request(URL, { signal: leave.signal });
+    await withRateLimit(handler, { ...daemon.options, describe })(request).catch(() => {});
+  }
+  assert.equal(await daemon.remaining("failures"), 10 - reactions.length);
+});
+
+test("held work delays neither a response nor its length", async (t) => {
+  const daemon = await startDaemon(t, anonymous(SLOT));
+  const work = latch();
+  const handler = (request) => {
+    admissionOf(request).hold(work.opened);
+    return new Response("héllo");
+  };
+  const response = await withRateLimit(handler, { ...daemon.options, describe })(new Request(URL));
+  assert.equal(response.headers.get("content-length"), "6");
+  assert.equal(await daemon.remaining("slot"), 0);
+  work.open();
+  assert.equal(await response.text(), "héllo");
+  assert.equal(await daemon.remaining("slot"), 1);
 });
 
 test("the wrapper needs to be told who calls", () => {

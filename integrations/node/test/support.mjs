@@ -2,8 +2,10 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import http from "node:http";
+import net from "node:net";
 import { tmpdir } from "node:os";
 import path from "node:path";
+import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
@@ -36,6 +38,25 @@ export async function serve(test, listener) {
   });
   await once(server, "listening");
   return `http://127.0.0.1:${server.address().port}`;
+}
+
+/** Sends `count` requests at once on one connection. `statuses` fills as they are answered. */
+export function pipeline(url, count) {
+  const socket = net.connect(new URL(url).port, "127.0.0.1").on("error", () => {});
+  const statuses = [];
+  createInterface({ input: socket })
+    .on("error", () => {})
+    .on("line", (line) => {
+      const status = /HTTP\/1\.1 (\d{3}) /.exec(line)?.[1];
+      if (status) statuses.push(Number(status));
+    });
+  socket.write("GET / HTTP/1.1\r\nHost: app\r\n\r\n".repeat(count));
+  return { socket, statuses };
+}
+
+/** Blocks the event loop, as a handler that computes does. */
+export function block(ms) {
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms);
 }
 
 export function scratchFolder(test) {

@@ -17,11 +17,13 @@ const withSlot = rateLimit({
 const app = express();
 
 app.get("/report", withSlot, async (request, response) => {
+  const admission = admissionOf(request);
+  if (admission.settled) return; // the client has left, and the slot is another's by now
   // pg_sleep stands for a slow report.
   const query = pool.query("SELECT now(), pg_sleep($1)", [Number(request.query.seconds) || 0]);
   try {
     // A query runs on after its client has left, so it keeps the slot.
-    const { rows } = await admissionOf(request).hold(query);
+    const { rows } = await admission.hold(query);
     response.json({ started: rows[0].now });
   } catch (error) {
     if (error.code !== QUERY_CANCELED) throw error;
