@@ -1,5 +1,5 @@
 # An application on port 3000, served on port 8080 and limited by headgate, which needs
-# "api: {grpc_listen: 127.0.0.1:7430}". The manual is docs/envoy.md.
+# "api: {listen: [127.0.0.1:7429], grpc_listen: 127.0.0.1:7430}". The manual is docs/envoy.md.
 
 static_resources:
   listeners:
@@ -22,37 +22,115 @@ static_resources:
                         - match: {path: /v1/rate-limit}
                           route: {cluster: headgate_http}
                         - match: {prefix: /}
-                          route:
-                            cluster: application
-                            # Envoy drops a descriptor if a header of it is missing. So each that
-                            # may be has its own, and a request with no key still has an address.
-                            rate_limits:
-                              - actions:
-                                  - remote_address: {}
-                                  - request_headers: {header_name: ":method", descriptor_key: method}
-                                  - request_headers: {header_name: ":path", descriptor_key: path}
-                              - actions:
-                                  - request_headers: {header_name: x-forwarded-for, descriptor_key: forwarded_for}
-                              - actions:
-                                  - request_headers: {header_name: x-api-key, descriptor_key: api_key}
-                              # Only without x-api-key: two keys would fail the call, and so pass.
-                              - actions:
-                                  - header_value_match:
-                                      descriptor_value: no-key-header
-                                      headers: [{name: x-api-key, present_match: false}]
-                                  - request_headers: {header_name: authorization, descriptor_key: api_key}
+                          route: {cluster: application}
+                          typed_per_filter_config:
+                            envoy.filters.http.ratelimit:
+                              "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimitPerRoute
+                              rate_limits:
+                                # The check, before the request.
+                                - actions:
+                                    - &peer {remote_address: {}}
+                                    - &method {request_headers: {header_name: ":method", descriptor_key: method}}
+                                    - &path {request_headers: {header_name: ":path", descriptor_key: path}}
+                                    # An expression gives all the lines of a header, and request_headers
+                                    # only the first.
+                                    - &hops
+                                      extension:
+                                        name: forwarded_for
+                                        typed_config:
+                                          "@type": &expression type.googleapis.com/envoy.extensions.rate_limit_descriptors.expr.v3.Descriptor
+                                          descriptor_key: forwarded_for
+                                          text: request.headers['x-forwarded-for']
+                                          skip_if_error: true
+                                    - &key
+                                      extension:
+                                        name: key
+                                        typed_config: {"@type": *expression, descriptor_key: api_key, text: "request.headers['x-api-key']", skip_if_error: true}
+                                    - &bearer
+                                      extension:
+                                        name: bearer
+                                        typed_config: {"@type": *expression, descriptor_key: api_key, text: "request.headers['authorization']", skip_if_error: true}
+                                    - &override1
+                                      extension:
+                                        name: override1
+                                        typed_config: {"@type": *expression, descriptor_key: method_override, text: "request.headers['x-http-method-override']", skip_if_error: true}
+                                    - &override2
+                                      extension:
+                                        name: override2
+                                        typed_config: {"@type": *expression, descriptor_key: method_override, text: "request.headers['x-http-method']", skip_if_error: true}
+                                    - &override3
+                                      extension:
+                                        name: override3
+                                        typed_config: {"@type": *expression, descriptor_key: method_override, text: "request.headers['x-method-override']", skip_if_error: true}
+                                    - extension:
+                                        name: preflight
+                                        typed_config:
+                                          "@type": *expression
+                                          descriptor_key: preflight
+                                          text: "'origin' in request.headers && 'access-control-request-method' in request.headers"
+                                # The report, after a response in which the application says how many
+                                # tokens it used. They are charged to the limits with "unit: tokens".
+                                - apply_on_stream_done: true
+                                  hits_addend: {format: "%RESP(X-Used-Tokens)%"}
+                                  actions:
+                                    - generic_key: {descriptor_key: report, descriptor_value: "true"}
+                                    - generic_key: {descriptor_key: unit, descriptor_value: tokens}
+                                    - *peer
+                                    - *method
+                                    - *path
+                                    - *hops
+                                    - *key
+                                    - *bearer
+                                    - *override1
+                                    - *override2
+                                    - *override3
                 http_filters:
+                  # A response passes the filters from the last to the first. The two scripts leave it
+                  # one set of rate headers: the daemon's, unless it gave none or the application
+                  # answers 429.
+                  - name: headgate.choose_rate_headers
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          function envoy_on_response(response)
+                            local headers = response:headers()
+                            local has_daemons = headers:get("ratelimit-policy") or headers:get("x-ratelimit-limit")
+                            if has_daemons and headers:get(":status") ~= "429" then return end
+                            for name, value in pairs(response:streamInfo():dynamicMetadata():get("headgate") or {}) do
+                              if value then headers:replace(name, value) else headers:remove(name) end
+                            end
+                          end
                   - name: envoy.filters.http.ratelimit
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: headgate
-                      timeout: 1s
+                      # This includes the time in Envoy's own queue, so the real one is max_stream_duration.
+                      timeout: 3600s
                       # While the daemon is down, requests pass. Set this to answer 500 instead.
                       failure_mode_deny: false
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service:
                           envoy_grpc: {cluster_name: headgate_grpc}
+                  - name: headgate.set_aside_rate_headers
+                    typed_config:
+                      "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
+                      default_source_code:
+                        inline_string: |
+                          local NAMES = {
+                            "ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining", "ratelimit-reset",
+                            "x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset",
+                          }
+                          function envoy_on_response(response)
+                            local headers, metadata = response:headers(), response:streamInfo():dynamicMetadata()
+                            local is_refusal = headers:get(":status") == "429"
+                            for _, name in ipairs(NAMES) do
+                              local value = headers:get(name)
+                              if value or is_refusal then metadata:set("headgate", name, value or false) end
+                              headers:remove(name)
+                            end
+                          end
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router
@@ -74,12 +152,27 @@ static_resources:
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          explicit_http_config: {http2_protocol_options: {}}
-      # A call that the breaker turns away counts as a failure, and the default is 1,024.
+          common_http_protocol_options: {max_stream_duration: 10s}
+          explicit_http_config: {http2_protocol_options: {max_concurrent_streams: 128}}
+      # In a flood, calls wait here for a connection. One that the breaker turned away would pass.
       circuit_breakers:
-        thresholds: [{max_requests: 100000, max_pending_requests: 100000}]
+        thresholds: [{max_connections: 8, max_requests: 1000000000, max_pending_requests: 1000000000}]
+      connect_timeout: 60s
+      # Stops the calls to a daemon that hangs.
+      health_checks:
+        # 503 is from a daemon at its limit of connections, which is not down.
+        - http_health_check: {path: /healthz, expected_statuses: [{start: 200, end: 201}, {start: 503, end: 504}]}
+          timeout: 3s
+          interval: 1s
+          unhealthy_interval: 0.25s
+          no_traffic_interval: 0.25s
+          unhealthy_threshold: 2
+          healthy_threshold: 1
+      common_lb_config: {healthy_panic_threshold: {value: 0}}
       load_assignment:
         cluster_name: headgate_grpc
         endpoints:
           - lb_endpoints:
-              - endpoint: {address: {socket_address: {address: 127.0.0.1, port_value: 7430}}}
+              - endpoint:
+                  address: {socket_address: {address: 127.0.0.1, port_value: 7430}}
+                  health_check_config: {port_value: 7429}

@@ -1,20 +1,26 @@
 -- Asks headgate about each request, since HAProxy has no directive for that. See haproxy.cfg.
 --
--- It sets txn.headgate to "allowed" or "down", or else sends the refusal. If this script fails, the
--- variable is left at "asking". A client may have caused that, so the request must not pass.
+-- It sets txn.headgate to "allowed" or "unanswered", or else sends the refusal. If this script fails,
+-- the variable is left at "asking". A client may have caused that, so the request must not pass.
 
 -- Add the daemon's key_header or ip_header if it is not here. Do not send whatever the client did:
 -- HAProxy 2.6 crashes when its HTTP client is given more than tune.http.maxhdr lines.
 local SENT = {
-  "authorization", "x-api-key", "origin", "x-forwarded-for", "cf-connecting-ip", "fastly-client-ip",
+  "authorization", "x-api-key", "origin", "access-control-request-method",
+  "x-http-method-override", "x-http-method", "x-method-override",
+  "x-forwarded-for", "forwarded", "x-real-ip", "true-client-ip", "cf-connecting-ip", "fastly-client-ip",
   "x-request-id", "x-user-id", "x-tenant-id", "x-tier",
+}
+local RATE_HEADERS = {
+  "ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining", "ratelimit-reset",
+  "x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset",
 }
 local NOT_RELAYED = { ["connection"] = true, ["content-length"] = true, ["date"] = true }
 
 -- HAProxy gives the lines of a header numbered from 0, and takes them numbered from 1.
 local function headers_to_send(txn)
   local received = txn.http:req_get_headers()
-  local sent = { ["x-forwarded-method"] = { txn.sf:method() }, ["x-forwarded-uri"] = { txn.sf:path() } }
+  local sent = { ["x-forwarded-method"] = { txn.sf:method() }, ["x-forwarded-uri"] = { txn.sf:pathq() } }
   for _, name in ipairs(SENT) do
     local lines = received[name]
     if lines then sent[name] = { table.concat(lines, ", ", 0, #lines) } end
@@ -39,26 +45,34 @@ end
 
 local function ask(txn, address, timeout_seconds)
   txn:set_var("txn.headgate", "asking")
+  local timeout_ms = math.ceil(timeout_seconds * 1000)
+  -- The HTTP client repeats a call that fails. By its id, the daemon charges it once.
+  local query = string.format("request_id=%s&max_delay_ms=%d", txn.sf:uuid(), timeout_ms * 2 // 3)
   local answer = core.httpclient():get({
-    url = "http://" .. address .. "/v1/auth",
+    url = "http://" .. address .. "/v1/auth?" .. query,
     headers = headers_to_send(txn),
-    timeout = math.ceil(timeout_seconds * 1000),
+    timeout = timeout_ms,
   })
   local headers = headers_to_relay(answer)
   if answer.status == 204 then
     txn:set_priv(headers)
     txn:set_var("txn.headgate", "allowed")
   elseif is_silence(answer.status, headers) then
-    txn:set_var("txn.headgate", "down")
+    txn:set_var("txn.headgate", "unanswered")
   elseif answer.status >= 400 then
     txn:done(txn:reply({ status = answer.status, headers = headers, body = answer.body }))
   end
 end
 
+-- The daemon's rate headers replace the application's, unless it gave none or the application
+-- answers 429.
 local function add_headers(txn)
-  for name, values in pairs(txn:get_priv() or {}) do
-    txn.http:res_add_header(name, values[1])
+  local headers = txn:get_priv() or {}
+  if txn.f:status() == 429 then return end
+  if headers["ratelimit-policy"] or headers["x-ratelimit-limit"] then
+    for _, name in ipairs(RATE_HEADERS) do txn.http:res_del_header(name) end
   end
+  for name, values in pairs(headers) do txn.http:res_add_header(name, values[1]) end
 end
 
 core.register_action("headgate", { "http-req" }, ask, 2)

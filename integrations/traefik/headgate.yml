@@ -33,7 +33,8 @@ http:
           X-Forwarded-Uri: ""
     headgate-ask:
       forwardAuth:
-        address: http://127.0.0.1:7429/v1/auth
+        # The daemon waits out a delay before it answers, and Traefik gives it 30 s.
+        address: http://127.0.0.1:7429/v1/auth?max_delay_ms=20000
         # Keeps X-Forwarded-For from the peers in the entry point's forwardedHeaders.trustedIPs.
         trustForwardHeader: true
         # These reach the application only. It has to copy them to its response.

@@ -9,6 +9,8 @@ from access_logs import TWO_A_MINUTE
 from harness import Daemon, Namespace
 from traffic import Wire
 
+pytest_plugins = ["gateway_fixtures"]
+
 
 @pytest.fixture
 def cleanup():

@@ -1,13 +1,15 @@
 """Real gateways in front of the daemon, each on the files that integrations/ ships."""
 
 import http.client
+import itertools
 import json
 import os
 import re
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import needs
 from harness import PATIENCE_S, ROOT, exchange, free_port, wait_until
@@ -20,22 +22,33 @@ PROXY = "127.0.9.9"
 
 
 class Application(BaseHTTPRequestHandler):
-    """Answers with what it was sent."""
+    """Answers with what it was sent. With `Answer-With`, a status, the query gives its headers."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def answer(self):
+        served_before = next(self.server.served)
         received = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
         seen = {"method": self.command, "path": self.path, "headers": headers}
-        body = json.dumps(seen | {"body_bytes": len(received)}).encode()
-        self.send_response(403 if self.path == "/forbidden" else 200)
+        body = json.dumps(
+            seen | {"body_bytes": len(received), "served_before": served_before}
+        ).encode()
+        self.send_response(int(headers.get("answer-with", 200)))
+        if "answer-with" in headers:
+            for name, value in parse_qsl(self.path.partition("?")[2]):
+                self.send_header(name, value)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
-    do_GET = do_POST = do_OPTIONS = answer
+    do_GET = do_POST = do_OPTIONS = do_HEAD = do_PURGE = answer
+
+    def handle(self):
+        with suppress(ConnectionError):  # a gateway that stops resets its connections
+            super().handle()
 
     def send_error(self, *_):
         """With a status that cannot be taken for a gateway's refusal."""
@@ -49,6 +62,7 @@ class Application(BaseHTTPRequestHandler):
 def application():
     """Gives its port."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Application) as server:
+        server.served = itertools.count()
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
             yield server.server_port
@@ -65,6 +79,8 @@ class Gateway:
     # What the manual says to change in order to fail closed, and the status then.
     closing = ()
     closed_status = 0
+    # The same for `api.ip_header: Forwarded`.
+    reading_forwarded = ()
 
     def __init__(self, folder, daemon, grpc_port, application_port, edits=()):
         self.folder = folder
@@ -91,12 +107,12 @@ class Gateway:
     @contextmanager
     def running(self):
         home = dict.fromkeys(("HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"), str(self.folder))
-        with serving(self.port, self.command(), env=os.environ | home, cwd="/"):
+        with serving(self.port, self.command(), env=os.environ | home, cwd="/") as self.process:
             wait_until(self.is_ready, f"the routes of {self.name}")
             yield self
 
     def is_ready(self):
-        return self.request("OPTIONS", "/").status == 200
+        return self.get("/healthz").status == 200
 
     def connect(self, source="127.0.0.1"):
         return http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE_S, (source, 0))
@@ -116,7 +132,7 @@ class Gateway:
 class Nginx(Gateway):
     name = "nginx"
     loopback = [("listen 8080", "listen 127.0.0.1:8080")]
-    closing = [("error_page 502 503 504 = @headgate_down;", "")]
+    closing = [("return 204;  # fail open", "return 500;")]
     closed_status = 500
 
     def command(self):
@@ -181,6 +197,7 @@ class Envoy(Gateway):
     name = "envoy"
     loopback = [("0.0.0.0", "127.0.0.1")]
     closing = [("failure_mode_deny: false", "failure_mode_deny: true")]
+    reading_forwarded = [("['x-forwarded-for']", "['forwarded']")]
     closed_status = 500
 
     def command(self):
@@ -189,14 +206,17 @@ class Envoy(Gateway):
 
 
 class Express(Gateway):
+    """Its edits are options."""
+
     name = "express"
-    closing = ["deny"]
+    closing = [("onFailure", "deny")]
+    reading_forwarded = [("ipHeader", "Forwarded")]
     closed_status = 503
 
     def command(self):
         script = node_project() / f"{self.name}.mjs"
-        url = f"http://127.0.0.1:{self.daemon.port}"
-        return [needs.program("node"), script, self.port, url, *self.edits]
+        options = {"url": f"http://127.0.0.1:{self.daemon.port}", "timeoutMs": 3000}
+        return [needs.program("node"), script, self.port, json.dumps(options | dict(self.edits))]
 
 
 class Hono(Express):

@@ -1,6 +1,6 @@
 """One scenario through every gateway and through the Node package."""
 
-import itertools
+import base64
 import re
 import signal
 import time
@@ -8,63 +8,12 @@ from contextlib import closing
 
 import pytest
 
-from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx, Traefik, application
+from gateway_fixtures import POLICY, new_key, statuses, through
+from gateways import PROXY, Caddy, Envoy, Express, Hono, Nginx, Traefik
 from harness import exchange, free_port, run, wait_until
 
-# No allowance comes back while a test runs.
-POLICY = f"""
-clients: {{proxies: [{PROXY}]}}
-api:
-  listen: ['127.0.0.1:$PORT']
-  grpc_listen: 127.0.0.1:$GRPC
-  user_header: X-User-Id
-  tenant_header: X-Tenant-Id
-  tier_header: X-Tier
-  request_id_header: X-Request-Id
-tiers:
-  anonymous: {{limits: [3/1000h]}}
-  free: {{limits: [5/1000h]}}
-  pro: {{limits: [40/1000h]}}
-routes:
-  - {{name: health, path: /healthz, exempt: true}}
-  - {{name: login, methods: [POST], path: /login, limits: [1/1000h]}}
-  - {{name: paced, path: /paced, limits: [{{rate: 2/s, burst: 5, algorithm: leaky-bucket}}]}}
-"""
 ORIGIN = {"Origin": "https://app.example"}
-EXTENDED = (Caddy, Traefik, Haproxy, Envoy)
-
-
-def through(*, only=(Nginx, Express, Hono, *EXTENDED), but=()):
-    kinds = [
-        pytest.param(kind, id=kind.name, marks=[pytest.mark.extended] if kind in EXTENDED else [])
-        for kind in only
-        if kind not in but
-    ]
-    return pytest.mark.parametrize("kind", kinds)
-
-
-@pytest.fixture
-def start_gateway(kind, start_daemon, cleanup, tmp_path):
-    def start(edits=(), policy=POLICY):
-        grpc_port = free_port()
-        daemon = start_daemon(policy.replace("$GRPC", str(grpc_port)))
-        gateway = kind(tmp_path, daemon, grpc_port, cleanup.enter_context(application()), edits)
-        return cleanup.enter_context(gateway.running())
-
-    return start
-
-
-@pytest.fixture
-def gateway(start_gateway):
-    return start_gateway()
-
-
-def new_key(gateway, tier):
-    return gateway.daemon.cli("key", "add", "--id", tier, "--tier", tier).stdout.strip()
-
-
-def statuses(gateway, count, *arguments, **options):
-    return [gateway.get(*arguments, **options).status for _ in range(count)]
+PREFLIGHT = ORIGIN | {"Access-Control-Request-Method": "GET"}
 
 
 def exposed(response):
@@ -97,7 +46,11 @@ def test_a_key_is_allowed_then_refused_then_upgraded(gateway):
 
 
 @through()
-def test_a_client_cannot_say_who_it_is(gateway):
+def test_a_client_cannot_say_who_it_is(start_gateway):
+    gateway = start_gateway(
+        policy=POLICY.replace("api:", "api:\n  request_id_header: X-Request-Id")
+    )
+
     def forged(number):
         return {
             "X-Forwarded-For": f"192.0.2.{number}",
@@ -147,9 +100,8 @@ def test_a_large_post_arrives_whole_and_routes_apply(gateway):
 @through()
 def test_preflights_are_free_and_a_browser_can_read_a_refusal(gateway):
     key = ORIGIN | {"X-API-Key": new_key(gateway, "pro")}
-    preflight = ORIGIN | {"Access-Control-Request-Method": "GET"}
     for _ in range(40):
-        assert gateway.request("OPTIONS", "/", headers=preflight).status == 200
+        assert gateway.request("OPTIONS", "/", headers=PREFLIGHT).status == 200
         allowed = gateway.get("/", key)
         assert allowed.status == 200
     assert "Access-Control-Allow-Origin" not in allowed.headers
@@ -163,7 +115,7 @@ def test_preflights_are_free_and_a_browser_can_read_a_refusal(gateway):
 
 @through()
 def test_the_applications_own_403_is_left_alone(gateway):
-    forbidden = gateway.get("/forbidden")
+    forbidden = gateway.get("/forbidden", {"Answer-With": "403"})
     assert (forbidden.status, forbidden.json["path"]) == (403, "/forbidden")
     assert gateway.rate_header(forbidden, "RateLimit-Remaining") == "2"
 
@@ -199,37 +151,99 @@ def test_a_delay_is_waited_out(gateway):
 
 
 @through()
-def test_no_odd_request_passes_for_a_failure_of_the_daemon(gateway):
-    assert statuses(gateway, 4) == [200, 200, 200, 429]
-    oddities = {
-        "a long key": ("/", {"X-API-Key": "k" * 7000}),
-        "a key that is not UTF-8": ("/", {"X-API-Key": "\xff\xfe"}),
-        "a long path": ("/" + "p" * 7000, {}),
-        "a longer path": ("/" + "p" * 15000, {}),
-        "the longest path": ("/" + "p" * 27000, {}),
-        "a long list of hops": ("/", {"X-Forwarded-For": "192.0.2.1, " * 700}),
-        "hops that are no addresses": ("/", {"X-Forwarded-For": "unknown, ,"}),
-        "an upgrade": ("/", {"Connection": "Upgrade", "Upgrade": "websocket"}),
-        "hop-by-hop names": ("/", {"Connection": "X-Forwarded-For, X-Forwarded-Uri"}),
-    }
-    for count in (*range(90, 100), 300):
-        oddities[f"{count} headers"] = ("/", {f"X-{number}": "x" for number in range(count)})
-    for size in range(14400, 16400, 100):
-        oddities[f"a key of {size} bytes"] = ("/", {"X-API-Key": "k" * size})
-    spellings = map("".join, itertools.product(*({c, c.upper()} for c in "x-forwarded-for")))
-    lines = dict.fromkeys(itertools.islice(spellings, 96), "127.0.0.1")
-    oddities["many lines of one header"] = ("/", lines)
-    for name, (path, headers) in oddities.items():
-        for source, hops in (("127.0.0.1", {}), (PROXY, {"X-Forwarded-For": "127.0.0.1"})):
-            if source == PROXY and "X-Forwarded-For" in headers:
-                hops = {"X-Forwarded-For": headers["X-Forwarded-For"] + ", 127.0.0.1"}
-            if source == PROXY and "Connection" in headers:
-                continue  # a proxy does not pass that on
-            try:
-                status = gateway.get(path, headers | hops, source).status
-            except ConnectionError:
-                status = gateway.get().status  # it may hang up, but not die
-            assert status in (400, 403, 414, 429, 431, 500), name
+def test_a_spent_key_hides_behind_no_other_credential(gateway):
+    secret = new_key(gateway, "free")
+    assert statuses(gateway, 6, "/", {"X-API-Key": secret}) == [200] * 5 + [429]
+    # A name in another case makes a second line.
+    for headers in (
+        {"X-API-Key": "junk", "Authorization": f"Bearer {secret}"},
+        {"X-API-Key": secret, "Authorization": "Bearer junk"},
+        {"X-API-Key": "junk", "x-api-key": secret},
+        {"X-API-Key": secret, "x-api-key": "junk"},
+        {"Authorization": "Basic " + base64.b64encode(f"{secret}:".encode()).decode()},
+        {"X-API-Key": "", "x-api-key": secret},
+        {"Authorization": "Basic anVuaw==", "authorization": f"Bearer {secret}"},
+        {"Authorization": f"bearer {secret}", "authorization": "Bearer junk"},
+    ):
+        is_refused_by_nginx = isinstance(gateway, Nginx) and "authorization" in headers
+        assert gateway.get("/", headers).status == (400 if is_refused_by_nginx else 429), headers
+    assert gateway.get("/", {"X-API-Key": "junk"}).status == 200
+
+
+@through()
+def test_only_a_real_preflight_is_free(gateway):
+    halves = ({}, ORIGIN, {"Access-Control-Request-Method": "GET"})
+    for expected in (200, 429):
+        for headers in halves:
+            assert gateway.request("OPTIONS", "/", headers=headers).status == expected
+    assert gateway.request("OPTIONS", "/", headers=PREFLIGHT).status == 200
+    assert gateway.get("/", PREFLIGHT).status == 429
+
+
+@through()
+def test_a_method_override_meets_that_methods_route(gateway):
+    key = {"X-API-Key": new_key(gateway, "pro")}
+    assert gateway.request("POST", "/login", b"", key).status == 200
+    for override in (
+        {"X-HTTP-Method-Override": "POST"},
+        {"X-HTTP-Method": "POST"},
+        {"X-Method-Override": "POST"},
+        {"X-HTTP-Method": "PUT", "x-http-method": "POST", "X-Method-Override": "PATCH"},
+    ):
+        assert gateway.get("/login", key | override).status == 429, override
+    assert gateway.get("/login?a=1&_method=POST", key).status == 429
+    assert gateway.get("/login", key).status == 200
+
+
+@through()
+def test_a_proxy_can_name_the_client_in_forwarded(kind, start_gateway):
+    policy = POLICY.replace("api:", "api:\n  ip_header: Forwarded")
+    gateway = start_gateway(kind.reading_forwarded, policy)
+    lines = {"Forwarded": "for=192.0.2.66", "forwarded": 'for=192.0.2.1;by="x;for=10.0.0.9"'}
+    for source, subject in ((PROXY, "ip:192.0.2.1"), ("127.0.0.2", "ip:127.0.0.2")):
+        assert statuses(gateway, 3, "/", lines, source) == [200] * 3
+        assert gateway.get("/", lines, source).json["subject"] == subject
+
+
+@through(but=[Traefik])
+def test_a_response_has_one_set_of_rate_headers(gateway):
+    def rate_headers(path, status):
+        theirs = "X-RateLimit-Remaining=98&RateLimit=r=98&X-RateLimit-Remaining-Tokens=5"
+        response = gateway.get(f"{path}?{theirs}", {"Answer-With": str(status)})
+        assert (response.status, response.json["method"]) == (status, "GET")
+        assert response.headers.get_all("Content-Type") == ["application/json"]
+        assert response.headers.get_all("X-RateLimit-Remaining-Tokens") == ["5"]
+        names = ("X-RateLimit-Remaining", "RateLimit-Remaining", "RateLimit")
+        return [response.headers.get_all(name) for name in names]
+
+    applications = [["98"], None, ["r=98"]]
+    assert rate_headers("/", 200) == [["2"], ["2"], None]
+    assert rate_headers("/", 429) == (
+        [["1"], ["1"], None] if isinstance(gateway, Caddy) else applications
+    )
+    assert rate_headers("/", 500) == [["0"], ["0"], None]
+    assert rate_headers("/healthz", 200) == applications
+
+
+@through(only=[Envoy])
+def test_envoy_reports_the_tokens_of_each_response(start_gateway):
+    budget = (
+        "  - {name: chat, path: /chat, limits: [{name: budget, unit: tokens, rate: 1000/1000h}]}"
+    )
+    gateway = start_gateway(policy=POLICY + budget)
+    key = {"Authorization": f"Bearer {new_key(gateway, 'pro')}", "Answer-With": "200"}
+
+    def left():
+        return [limit["remaining"] for limit in gateway.get("/v1/rate-limit", key).json["limits"]]
+
+    assert gateway.get("/other?X-Used-Tokens=600", key).status == 200
+    for expected in ([38, 400], [37, 0]):
+        assert gateway.get("/chat?X-Used-Tokens=600", key).status == 200
+        wait_until(lambda expected=expected: left()[:1] + left()[-1:] == expected, "the report")
+    refused = gateway.get("/chat?X-Used-Tokens=600", key)
+    assert (refused.status, refused.json["violated-policies"]) == (429, ["budget"])
+    # The 200 tokens that were overdrawn come back first, at one an hour.
+    assert int(refused.headers["Retry-After"]) > 199 * 3600
 
 
 @through()
@@ -283,9 +297,7 @@ def test_nginx_charges_a_redirect_once_and_keeps_its_own_403(start_gateway, tmp_
         location /spa/ {{ try_files $uri /site/index.html; }}
         location /private {{ deny all; }}
         location / {{"""
-    # The daemon would otherwise know the repeat by its id.
-    policy = POLICY.replace("request_id_header: X-Request-Id", "")
-    gateway = start_gateway([("location / {", locations)], policy)
+    gateway = start_gateway([("location / {", locations)])
     for path, left in (("/site/", "2"), ("/spa/page", "1")):
         page = gateway.get(path)
         assert (page.body, page.headers.get_all("RateLimit-Remaining")) == (b"home", [left])

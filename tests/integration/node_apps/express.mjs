@@ -2,15 +2,18 @@
 import express from "express";
 import { rateLimit, rateLimitStatus } from "headgate";
 
-const [port, url, onFailure] = process.argv.slice(2);
-const options = { url, onFailure, timeoutMs: 3000 };
+const [port, options] = process.argv.slice(2).map((word) => JSON.parse(word));
+let served = 0;
 
 const app = express();
 app.all("/v1/rate-limit", rateLimitStatus(options));
 app.use(rateLimit(options));
 app.use(express.raw({ type: () => true, limit: "10mb" }), (request, response) => {
   const { method, url: path, headers } = request;
-  response.status(path === "/forbidden" ? 403 : 200);
-  response.json({ method, path, headers, body_bytes: request.body?.length ?? 0 });
+  response.status(Number(headers["answer-with"] ?? 200));
+  if (headers["answer-with"]) response.set(request.query);
+  const body_bytes = request.body?.length ?? 0;
+  response.setHeader("content-type", "application/json");
+  response.end(JSON.stringify({ method, path, headers, body_bytes, served_before: served++ }));
 });
 app.listen(port, "127.0.0.1");

@@ -3,15 +3,18 @@ import { serve } from "@hono/node-server";
 import { withRateLimit } from "headgate/fetch";
 import { Hono } from "hono";
 
-const [port, url, onFailure] = process.argv.slice(2);
+const [port, options] = process.argv.slice(2).map((word) => JSON.parse(word));
+let served = 0;
 
 const app = new Hono().all("*", async (context) => {
   const { method, raw } = context.req;
   const { pathname, search } = new URL(raw.url);
   const body_bytes = (await raw.arrayBuffer()).byteLength;
   const seen = { method, path: pathname + search, headers: context.req.header(), body_bytes };
-  return context.json(seen, pathname === "/forbidden" ? 403 : 200);
+  const status = context.req.header("answer-with");
+  const headers = status ? context.req.query() : {};
+  return context.json({ ...seen, served_before: served++ }, Number(status ?? 200), headers);
 });
 const describe = (_, { incoming }) => ({ ip: incoming.socket.remoteAddress });
-const fetch = withRateLimit(app.fetch, { url, onFailure, timeoutMs: 3000, describe });
-serve({ fetch, port: Number(port), hostname: "127.0.0.1" });
+const fetch = withRateLimit(app.fetch, { ...options, describe });
+serve({ fetch, port, hostname: "127.0.0.1" });
