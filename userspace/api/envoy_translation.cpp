@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "api/decision_bodies.hpp"
 #include "api/json_requests.hpp"
 #include "api/rate_headers.hpp"
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -38,11 +38,9 @@ void merge_value(std::optional<Value>& held, Value value, std::string_view membe
 }
 
 std::int64_t cost_in_entry(std::string_view text) {
-  std::int64_t cost = 0;
-  const auto [stop, error] = std::from_chars(text.begin(), text.end(), cost);
-  if (error != std::errc() || stop != text.end() || cost < 0 || cost > kMaxAmount)
-    refuse_amount("cost");
-  return cost;
+  const auto cost = parse_number<std::int64_t>(text);
+  if (!cost || *cost < 0 || *cost > kMaxAmount) refuse_amount("cost");
+  return *cost;
 }
 
 bool flag_in_entry(std::string_view name, std::string_view text) {

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
 #include <ranges>
 
 #include "api/append.hpp"
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -119,11 +119,10 @@ bool read_auth_parameters(std::string_view query, CheckRequest& check) {
   // Some gateways pass the client's query on, and then it must gain the client nothing.
   const bool may_be_the_clients = !query.empty() && check.path.ends_with(query);
   if (const std::string_view text = query_parameter(query, "max_delay_ms"); !text.empty()) {
-    std::uint32_t wait_ms = 0;
-    const auto [stop, error] = std::from_chars(text.begin(), text.end(), wait_ms);
-    if (error != std::errc() || stop != text.end())
+    const auto wait_ms = parse_number<std::uint32_t>(text);
+    if (!wait_ms)
       throw RequestError("max_delay_ms", "max_delay_ms must be a whole number of milliseconds");
-    const Micros asked = std::chrono::milliseconds(wait_ms);
+    const Micros asked = std::chrono::milliseconds(*wait_ms);
     check.max_delay = may_be_the_clients ? std::min(asked, kDefaultMaxDelay) : asked;
   }
   if (const std::string_view id = query_parameter(query, "request_id");

@@ -1,8 +1,8 @@
 #include "limits/client_address.hpp"
 
-#include <algorithm>
 #include <string>
 
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -57,11 +57,7 @@ std::optional<Address> parse_host(std::string_view text) {
 }
 
 // RFC 7239 lets a proxy obfuscate the port, as "_name".
-bool is_port(std::string_view text) {
-  if (text.starts_with('_')) return true;
-  return !text.empty() && text.size() <= 5 &&
-         std::ranges::all_of(text, [](char c) { return c >= '0' && c <= '9'; });
-}
+bool is_port(std::string_view text) { return text.starts_with('_') || parse_port(text); }
 
 }  // namespace
 
