@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
-// The XDP program. docs/edge.md describes the stages and their order.
+// The XDP program. docs/internals/packet.md describes the stages and their order.
 
 #include "charge.h"
 #include "maps.h"

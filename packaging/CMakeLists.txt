@@ -9,7 +9,7 @@ install(CODE "
 install(FILES headgate.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES headgate.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions
   RENAME headgate)
-install(FILES ../README.md headgate.yaml TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md headgate.yaml TYPE DOC)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY ../docs ../integrations TYPE DOC
   PATTERN node_modules EXCLUDE PATTERN dist EXCLUDE)

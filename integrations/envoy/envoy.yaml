@@ -1,5 +1,6 @@
 # An application on port 3000, served on port 8080 and limited by headgate, which needs
-# "api: {listen: [127.0.0.1:7429], grpc_listen: 127.0.0.1:7430}". The manual is docs/envoy.md.
+# "api: {listen: [127.0.0.1:7429], grpc_listen: 127.0.0.1:7430}".
+# See integrations/envoy/README.md.
 
 static_resources:
   listeners:

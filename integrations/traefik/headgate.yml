@@ -1,5 +1,5 @@
 # An application on port 3000, served on the entry point "web" and limited by headgate.
-# This is dynamic configuration, for Traefik's file provider. The manual is docs/gateways.md.
+# This is dynamic configuration, for Traefik's file provider. See integrations/traefik/README.md.
 #
 # While the daemon is down, Traefik answers 500: forwardAuth cannot fail open.
 

@@ -1,4 +1,4 @@
-"""The XDP program beside its peers. docs/performance.md explains the method."""
+"""The XDP program beside its peers. docs/internals/benchmarks.md explains the method."""
 
 from __future__ import annotations
 

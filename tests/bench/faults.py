@@ -1,4 +1,4 @@
-"""Every fault of docs/failures.md, several times over, with three daemons under load.
+"""Every fault of docs/run-a-fleet.md, several times over, with three daemons under load.
 
 It fails if a bound is broken. HEADGATE_SEED chooses another run.
 """

@@ -1,6 +1,6 @@
 """Three daemons in network namespaces, under load, while their Redis fails in seeded ways.
 
-The bounds that it checks are those of docs/failures.md.
+The bounds that it checks are those of docs/run-a-fleet.md.
 """
 
 from __future__ import annotations
@@ -248,7 +248,7 @@ def reshard(load: Load, dice: random.Random) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Fault:
-    name: str  # as in docs/failures.md
+    name: str  # as in docs/run-a-fleet.md
     topology: str
     inject: Callable[[Load, random.Random], AbstractContextManager[None]]
     # How many times its limit a caller can be admitted. At 1, no decision is made without Redis.

@@ -15,7 +15,7 @@ TOPOLOGIES = [RedisServer, RedisSentinel, RedisCluster]
 
 
 def documented_user():
-    manual = (ROOT / "docs" / "stores.md").read_text()
+    manual = (ROOT / "docs" / "run-a-fleet.md").read_text()
     rule = re.search(r"^user headgate .*$", manual, re.MULTILINE)[0]
     return rule.replace("PASSWORD", PASSWORD) + "\n"
 

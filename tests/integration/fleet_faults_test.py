@@ -36,4 +36,4 @@ def test_a_fault_stays_within_its_bounds(fleet_on, fault):
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.inject.__name__)
 def test_the_manual_states_the_bound_that_is_checked(fault):
     written = {1: "L", 2: "2 L + F", HOSTS: "H L + F", HOSTS + 1: "(H + 1) L + F"}[fault.limits]
-    assert f"| {fault.name} | {written} |" in (ROOT / "docs" / "failures.md").read_text()
+    assert f"| {fault.name} | {written} |" in (ROOT / "docs" / "run-a-fleet.md").read_text()

@@ -10,8 +10,8 @@
 #include "store/counters/counters.hpp"
 #include "store/registry/managed_registry.hpp"
 
-// The file of `headgate backup`, as docs/stores.md describes it. It has no ticket keys, which are a
-// fleet's identity, so it can be restored anywhere.
+// The file of `headgate backup`, as docs/internals/formats.md describes it. It has no ticket keys,
+// which are a fleet's identity, so it can be restored anywhere.
 namespace headgate {
 
 inline constexpr std::string_view kBackupMagic = "headgate backup ";

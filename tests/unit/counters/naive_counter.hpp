@@ -8,7 +8,7 @@
 
 namespace headgate::test {
 
-// The algorithms as docs/algorithms.md words them, sharing no code with the stores: a bucket is a
+// The algorithms as the manual words them, sharing no code with the stores: a bucket is a
 // level in 128 bits, the others keep every charge, and a wait is found by trying instants.
 class NaiveCounter {
  public:

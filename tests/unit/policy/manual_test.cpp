@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> manual_pages() {
   std::vector<fs::path> pages;
-  for (const char* folder : {".", "docs", "integrations"}) {
+  for (const char* folder : {".", "docs", "docs/internals", "integrations"}) {
     if (!fs::exists(source_dir() / folder)) continue;
     for (const auto& entry : fs::directory_iterator(source_dir() / folder)) {
       const fs::path page =

@@ -11,9 +11,9 @@
 #include "store/counters/known_quotas.hpp"
 #include "store/counters/ticket_ledger.hpp"
 
-// The entries of the state database's counter log, and of a backup. See docs/stores.md. Each pack
-// function writes the entry's first byte; each unpack function expects it to have been read, and
-// throws MalformedBytes.
+// The entries of the state database's counter log, and of a backup. See docs/internals/formats.md.
+// Each pack function writes the entry's first byte; each unpack function expects it to have been
+// read, and throws MalformedBytes.
 namespace headgate {
 
 // Another layout takes another letter.

@@ -8,7 +8,7 @@
 
 #include "limits/algorithm_reading.hpp"
 
-// The bytes that Redis, its script and the state database hold. See docs/stores.md.
+// The bytes that Redis, its script and the state database hold. See docs/internals/formats.md.
 namespace headgate {
 
 static_assert(std::endian::native == std::endian::little, "the stored formats are little-endian");

@@ -13,7 +13,7 @@ namespace headgate {
 
 enum class MarkerKind : char { kRepeat = 'r', kTicket = 't', kDelivery = 'd' };
 
-// The names of the counters' keys in Redis, in format version 1. See docs/stores.md.
+// The names of the counters' keys in Redis, in format version 1. See docs/internals/formats.md.
 class RedisKeys {
  public:
   explicit RedisKeys(const StorePolicy& policy);

@@ -36,8 +36,8 @@ struct PromotedTier {
   Instant expires_at;
 };
 
-// Records packed into bytes, as docs/stores.md describes them. A new record has version 0 until
-// it is stored.
+// Records packed into bytes, as docs/internals/formats.md describes them. A new record has version
+// 0 until it is stored.
 class RecordBatch {
  public:
   RecordBatch() = default;
