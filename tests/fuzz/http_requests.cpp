@@ -42,8 +42,8 @@ Conversation converse(std::string_view bytes, std::size_t piece_bytes) {
         if (progress == Progress::kLast) return conversation;
       }
     }
-  } catch (const UnreadableRequest& error) {
-    require(error.status() >= 400 && error.status() < 500, "a refusal blames the client");
+  } catch (const HttpError& error) {
+    require(error.status >= 400 && error.status < 500, "a refusal blames the client");
     conversation.refused = true;
   }
   return conversation;

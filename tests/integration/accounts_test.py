@@ -1,6 +1,10 @@
 """Keys, tenants and usage, through the commands and the control socket."""
 
+from contextlib import closing
+
 import pytest
+
+from harness import UnixConnection
 
 TIERS = """
 tiers:
@@ -257,6 +261,12 @@ def test_a_long_list_of_keys_comes_whole(daemon):
         daemon, "key,tier,id\n" + "".join(f"long-enough-secret-{id},pro,{id}\n" for id in ids)
     )
     assert [id for id, _, _ in listed(daemon)] == ids
+
+
+def test_a_request_that_no_route_takes_is_refused_before_its_body(daemon):
+    with closing(UnixConnection(daemon.socket_path)) as connection:
+        connection.request("PUT", "/v1/keys", headers={"Content-Length": "100000000"})
+        assert connection.getresponse().status == 405
 
 
 def test_billing_code_changes_a_plan_over_the_control_socket(daemon):

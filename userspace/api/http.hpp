@@ -5,13 +5,14 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/event_loop.hpp"
 #include "base/file_descriptor.hpp"
-#include "policy/policy.hpp"
+#include "networks/listener.hpp"
 
 namespace headgate {
 
@@ -35,11 +36,27 @@ struct HttpResponse {
   std::string fields;             // whole lines, each ending in CRLF
   std::string body;
 
-  // Makes this an application/problem+json answer. `member` names the input that is at fault.
+  // Makes this an application/problem+json answer. `member` names the input that is at fault,
+  // and `index` the element of a list.
   void set_problem(int problem_status, std::string_view error, std::string_view detail,
-                   std::string_view member = {});
+                   std::string_view member = {}, std::optional<std::size_t> index = {});
   // Keeps the memory, for the next answer.
   void clear();
+};
+
+// A refusal, which becomes a problem+json answer.
+class HttpError : public std::runtime_error {
+ public:
+  // `error_code` is a literal.
+  HttpError(int http_status, std::string_view error_code, const std::string& detail)
+      : std::runtime_error(detail), status(http_status), code(error_code) {}
+
+  static HttpError invalid(const std::string& detail) { return {400, "invalid_request", detail}; }
+  static HttpError not_found(const std::string& detail) { return {404, "not_found", detail}; }
+
+  int status;
+  std::string_view code;
+  std::optional<std::size_t> index;  // the element at fault, in a request that lists many
 };
 
 // "Not Found" for 404.
@@ -84,13 +101,13 @@ struct HttpOptions {
   // Requests for this path are handled without waiting for their body. A gateway may announce the
   // body of the request that it asks about, and never send it.
   std::string bodiless_path;
+  // Sees the head of a request that has a body, before any of the body is stored or invited. It
+  // throws HttpError to refuse the request, which ends the connection.
+  std::function<void(const HttpRequest& head)> check_head;
 };
 
 // Throws InputError if the certificate or key cannot be used.
 void validate_tls(const TlsIdentity& identity);
-
-// A listening socket. A Unix one gets mode 0660, and replaces a file that nothing listens on.
-FileDescriptor open_listener(const ListenAddress& address);
 
 // Serves HTTP/1.1 on one listener, spreading connections over the workers. Make it before their
 // loops run, and destroy it after they have stopped for good.

@@ -125,8 +125,8 @@ class Connection final : public HttpExchange {
     Progress progress{};
     try {
       progress = reader_.read(request);
-    } catch (const UnreadableRequest& unreadable) {
-      return refuse(unreadable.status(), unreadable.error(), unreadable.what());
+    } catch (const HttpError& unreadable) {
+      return refuse(unreadable.status, unreadable.code, unreadable.what());
     }
     switch (progress) {
       case Progress::kIdle:
@@ -138,7 +138,7 @@ class Connection final : public HttpExchange {
         }
         // The timeout finds no read to cancel when one has just ended.
         return timed_out_ ? refuse_as_late() : receive();
-      case Progress::kAwaitsConsent:
+      case Progress::kExpectContinue:
         output_ = "HTTP/1.1 100 Continue\r\n\r\n";
         return send_from(0);
       case Progress::kLast:

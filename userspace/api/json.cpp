@@ -1,5 +1,3 @@
-// All that needs Boost.JSON, which compiles slowly.
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,12 +6,9 @@
 #include <utility>
 
 #include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
 #include <boost/json/parser.hpp>
-#include <boost/json/serialize.hpp>
 #include <boost/json/value.hpp>
 
-#include "api/append.hpp"
 #include "api/json_requests.hpp"
 #include "base/text.hpp"
 
@@ -86,21 +81,6 @@ void clear_request(Request& request) {
 }
 
 }  // namespace
-
-void append_json(std::string& out, JsonText piece) {
-  const auto is_plain = [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\'; };
-  if (std::ranges::all_of(piece.text, is_plain)) {
-    out += '"';
-    out += piece.text;
-    out += '"';
-    return;
-  }
-  // Headers may hold bytes that are not UTF-8, and JSON may not.
-  const std::string quoted = json::serialize(json::string_view(piece.text));
-  json::error_code error;
-  json::parse(quoted, error);
-  out += error ? json::serialize(json::string_view(printable(piece.text))) : quoted;
-}
 
 std::string_view* text_member(CheckRequest& request, std::string_view name) {
   for (const auto& [known, member] : kTextMembers) {

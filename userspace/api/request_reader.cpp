@@ -51,21 +51,19 @@ struct ParsedRequest {
 };
 
 [[noreturn]] void refuse_malformed(std::string_view why) {
-  throw UnreadableRequest(400, "malformed_request",
-                          fmt::format("The request is not valid HTTP/1.1: {}.", why));
+  throw HttpError(400, "malformed_request",
+                  fmt::format("The request is not valid HTTP/1.1: {}.", why));
 }
 
 [[noreturn]] void refuse_large_head() {
-  throw UnreadableRequest(
-      431, "head_too_large",
-      fmt::format("The request's head is over the limit of {} bytes or {} fields.", kMaxHeadBytes,
-                  kMaxHeadFields));
+  throw HttpError(431, "head_too_large",
+                  fmt::format("The request's head is over the limit of {} bytes or {} fields.",
+                              kMaxHeadBytes, kMaxHeadFields));
 }
 
 [[noreturn]] void refuse_large_body(std::size_t limit_bytes) {
-  throw UnreadableRequest(
-      413, "body_too_large",
-      fmt::format("The request's body is over the limit of {} bytes.", limit_bytes));
+  throw HttpError(413, "body_too_large",
+                  fmt::format("The request's body is over the limit of {} bytes.", limit_bytes));
 }
 
 // A client that takes the server for a proxy sends a whole URL.
@@ -228,7 +226,7 @@ struct RequestReader::State {
     return !announced || *announced > std::min(free_at - unparsed_at, options.max_body_bytes);
   }
 
-  void deliver(HttpRequest& request) {
+  void fill_in(HttpRequest& request) {
     const char* head = &buffer[head_at];
     const std::size_t mark = target().find('?');
     request.method = parsed.method.in(head);
@@ -239,7 +237,6 @@ struct RequestReader::State {
       request.fields.push_back({name.in(head), value.in(head)});
     }
     request.body = parsed.body;
-    parser.reset();
   }
 };
 
@@ -260,14 +257,21 @@ void RequestReader::received(std::size_t bytes) { state_->free_at += bytes; }
 RequestReader::Progress RequestReader::read(HttpRequest& request) {
   State& state = *state_;
   if (!state.parser && !state.begin_request()) return Progress::kIdle;
-  if (!state.parser->is_header_done() && !state.read_head()) return Progress::kPartial;
+  if (!state.parser->is_header_done()) {
+    if (!state.read_head()) return Progress::kPartial;
+    if (state.options.check_head && !state.parser->is_done()) {
+      state.fill_in(request);
+      state.options.check_head(request);
+    }
+  }
   if (!state.parser->is_done() && !state.skips_body() && !state.read_body()) {
-    return std::exchange(state.parsed.expects_continue, false) ? Progress::kAwaitsConsent
+    return std::exchange(state.parsed.expects_continue, false) ? Progress::kExpectContinue
                                                                : Progress::kPartial;
   }
   // After a body that was not read, nobody can say where the next request starts.
   const bool last = !state.parser->is_done() || !state.parser->keep_alive();
-  state.deliver(request);
+  state.fill_in(request);
+  state.parser.reset();
   return last ? Progress::kLast : Progress::kComplete;
 }
 

@@ -84,9 +84,7 @@ json::object restore_without_daemon(const Invocation& invocation, Backup backup)
   if (policy->store.redis)
     throw NoDaemon("no daemon answers, and a fleet is restored through one of its hosts: start it");
   check_backup_tiers(backup, *policy);
-  if (const auto danger = why_backup_is_dangerous(backup, Directory(), *policy, {});
-      danger && !invocation.has("force"))
-    throw InputError(*danger);
+  if (!invocation.has("force")) check_backup_bans(backup, Directory(), *policy, {});
   StateDatabase database(invocation.paths.state_dir, StateDatabase::OnDamage::kSetAside);
   Directory directory;
   const auto registry = open_registry(policy->store, database, directory, system_now);

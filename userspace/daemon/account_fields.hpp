@@ -6,7 +6,7 @@
 #include "limits/directory.hpp"
 #include "policy/policy.hpp"
 
-// The ids, secrets and tiers in requests about keys and tenants. Mistakes throw ControlError.
+// The ids, secrets and tiers in requests about keys and tenants. Mistakes throw HttpError.
 namespace headgate {
 
 std::string new_key_id();

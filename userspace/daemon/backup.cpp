@@ -73,9 +73,25 @@ bool would_shorten_a_ban(const Ban& ban, const Directory& directory, Instant now
   });
 }
 
+std::string quotas_for_backup(const ManagedRegistry& registry, Counters& counters) {
+  try {
+    // Such a host would replace a good backup with an empty one.
+    if (const std::string why = registry.why_not_ready(); !why.empty()) throw StoreUnavailable(why);
+    return counters.export_quotas();
+  } catch (const std::runtime_error& error) {
+    throw StoreUnavailable(fmt::format(
+        "cannot make a whole backup: {}; --no-quotas saves the keys, tenants and bans that this "
+        "host has",
+        error.what()));
+  }
+}
+
 }  // namespace
 
-std::string make_backup(const Directory& directory, std::string_view quotas, Instant now) {
+std::string make_backup(const Directory& directory, const ManagedRegistry& registry,
+                        Counters& counters, bool with_quotas) {
+  const std::string quotas = with_quotas ? quotas_for_backup(registry, counters) : "";
+  const Instant now = system_now();
   RecordBatch records;
   directory.visit_keys([&](const KeyChange& key) { records.put(key); });
   for (const Tenant& tenant : directory.tenants()) records.put(tenant);
@@ -126,19 +142,17 @@ void check_backup_tiers(const Backup& backup, const Policy& policy) {
   for (const Tenant& tenant : backup.accounts.tenants) check(tenant.tier);
 }
 
-std::optional<std::string> why_backup_is_dangerous(const Backup& backup, const Directory& directory,
-                                                   const Policy& policy,
-                                                   const AddressSet& store_addresses) {
+void check_backup_bans(const Backup& backup, const Directory& directory, const Policy& policy,
+                       const AddressSet& store_addresses) {
   const Instant now = system_now();
   std::vector<Prefix> added;
   for (const Ban& ban : backup.accounts.bans) {
     if (!ban.automatic && ends_at(ban) > now && directory.bans_on(ban.target, now).empty())
       added.push_back(ban.target);
   }
-  if (added.empty()) return std::nullopt;
+  if (added.empty()) return;
   const auto danger = why_ban_is_dangerous(added, store_addresses, !policy.edge.interfaces.empty());
-  if (!danger) return std::nullopt;
-  return fmt::format("of the backup's bans, {}; add --force if you mean it", *danger);
+  if (danger) throw InputError("of the backup's bans, " + *danger, "add --force if you mean it");
 }
 
 json::object restore_backup(Backup backup, const Directory& directory, ManagedRegistry& registry,

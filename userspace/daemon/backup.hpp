@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,8 +15,9 @@ namespace headgate {
 
 inline constexpr std::string_view kBackupMagic = "headgate backup ";
 
-// `quotas` is from Counters::export_quotas(), or empty.
-std::string make_backup(const Directory& directory, std::string_view quotas, Instant now);
+// With the quotas, it throws StoreUnavailable unless it can have all that the fleet has.
+std::string make_backup(const Directory& directory, const ManagedRegistry& registry,
+                        Counters& counters, bool with_quotas);
 
 struct Backup {
   AccountChanges accounts;
@@ -32,10 +32,9 @@ Backup read_backup(std::string_view bytes);
 // Throws InputError if it has a tier that the policy lacks.
 void check_backup_tiers(const Backup& backup, const Policy& policy);
 
-// Why the bans that it would add could cut this host off, as why_ban_is_dangerous() says.
-std::optional<std::string> why_backup_is_dangerous(const Backup& backup, const Directory& directory,
-                                                   const Policy& policy,
-                                                   const AddressSet& store_addresses);
+// Throws InputError if the bans that it would add could cut this host off.
+void check_backup_bans(const Backup& backup, const Directory& directory, const Policy& policy,
+                       const AddressSet& store_addresses);
 
 // Puts back each record, and keeps those that were added since. Returns the counts.
 json::object restore_backup(Backup backup, const Directory& directory, ManagedRegistry& registry,

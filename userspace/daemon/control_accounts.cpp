@@ -10,7 +10,7 @@
 #include "base/text.hpp"
 #include "daemon/account_fields.hpp"
 #include "daemon/control.hpp"
-#include "daemon/control_members.hpp"
+#include "daemon/json_fields.hpp"
 #include "daemon/key_import.hpp"
 
 namespace headgate::control_routes {
@@ -24,11 +24,11 @@ json::object key_json(const ApiKey& key) {
 }
 
 // Whoever has a leaked secret in hand needs its id.
-ControlError no_such(const Control& control, std::string_view what, const std::string& id) {
+HttpError no_such(const Control& control, std::string_view what, const std::string& id) {
   if (const auto key = control.directory.key_by_secret(hash_secret(id)))
-    return ControlError::not_found(fmt::format(
+    return HttpError::not_found(fmt::format(
         "there is no such {}: that is the secret of the key {}, not an id", what, quote(key->id)));
-  return ControlError::not_found(fmt::format("there is no {} {}", what, quote_unless_secret(id)));
+  return HttpError::not_found(fmt::format("there is no {} {}", what, quote_unless_secret(id)));
 }
 
 ApiKey existing_key(const Control& control, const std::string& id) {
@@ -36,9 +36,9 @@ ApiKey existing_key(const Control& control, const std::string& id) {
   throw no_such(control, "key", id);
 }
 
-std::optional<std::string> name_in(const Control& control, const Members& members,
+std::optional<std::string> name_in(const Control& control, const JsonFields& fields,
                                    std::string_view member) {
-  std::optional<std::string> name = members.text(member);
+  std::optional<std::string> name = fields.text(member);
   refuse_secret_as_name(control.directory, member, name.value_or(""));
   return name;
 }
@@ -49,7 +49,7 @@ json::value list_keys(Control& control, const ControlCall& call) {
   constexpr std::size_t kKeysPerPage = 10'000;
   const json::value query = call.query;
   const auto keys =
-      control.directory.keys(Members(query, {"after"}).text("after").value_or(""), kKeysPerPage);
+      control.directory.keys(JsonFields(query, {"after"}).text("after").value_or(""), kKeysPerPage);
   json::array page;
   for (const ApiKey& key : keys) page.push_back(key_json(key));
   return {{"keys", std::move(page)},
@@ -57,12 +57,12 @@ json::value list_keys(Control& control, const ControlCall& call) {
 }
 
 json::value add_key(Control& control, const ControlCall& call) {
-  const Members members(call.body, {"id", "tier", "tenant"});
+  const JsonFields fields(call.body, {"id", "tier", "tenant"});
   const std::string secret = new_secret();
-  ApiKey key{.id = name_in(control, members, "id").value_or(""),
+  ApiKey key{.id = name_in(control, fields, "id").value_or(""),
              .secret_hash = hash_secret(secret),
-             .tier = known_tier(*control.policy.get(), members.text("tier").value_or("")),
-             .tenant = name_in(control, members, "tenant").value_or(""),
+             .tier = known_tier(*control.policy.get(), fields.text("tier").value_or("")),
+             .tenant = name_in(control, fields, "tenant").value_or(""),
              .created_at = system_now()};
   if (key.id.empty()) key.id = new_key_id();
   control.registry.add_key(key);
@@ -86,12 +86,12 @@ json::value show_key(Control& control, const ControlCall& call) {
 }
 
 json::value change_key(Control& control, const ControlCall& call) {
-  const Members members(call.body, {"tier", "tenant"});
-  if (!members.has("tier") && !members.has("tenant"))
-    throw ControlError::invalid("give a tier, a tenant or both");
+  const JsonFields fields(call.body, {"tier", "tenant"});
+  if (!fields.has("tier") && !fields.has("tenant"))
+    throw HttpError::invalid("give a tier, a tenant or both");
   ApiKey key = existing_key(control, call.target);
-  if (const auto tier = members.text("tier")) key.tier = known_tier(*control.policy.get(), *tier);
-  key.tenant = name_in(control, members, "tenant").value_or(key.tenant);
+  if (const auto tier = fields.text("tier")) key.tier = known_tier(*control.policy.get(), *tier);
+  key.tenant = name_in(control, fields, "tenant").value_or(key.tenant);
   control.registry.put_keys({&key, 1});
   spdlog::info("key changed id={} tier={} tenant={}", quote(key.id), quote(key.tier),
                quote(key.tenant));
@@ -114,7 +114,7 @@ json::value list_tenants(Control& control, const ControlCall& /*call*/) {
 json::value set_tenant(Control& control, const ControlCall& call) {
   check_control_text("the tenant's id", call.target);
   refuse_secret_as_name(control.directory, "tenant's id", call.target);
-  const std::string tier = Members(call.body, {"tier"}).required_text("tier");
+  const std::string tier = JsonFields(call.body, {"tier"}).required_text("tier");
   const Tenant tenant{call.target, known_tier(*control.policy.get(), tier)};
   control.registry.put_tenant(tenant);
   spdlog::info("tenant set id={} tier={}", quote(tenant.id), quote(tenant.tier));

@@ -8,7 +8,7 @@
 #include "base/text.hpp"
 #include "daemon/ban_guard.hpp"
 #include "daemon/control.hpp"
-#include "daemon/control_members.hpp"
+#include "daemon/json_fields.hpp"
 #include "policy/quantities.hpp"
 
 namespace headgate::control_routes {
@@ -16,15 +16,15 @@ namespace {
 
 Prefix ban_target(std::string_view text) {
   if (const auto prefix = parse_prefix(trim(text))) return unmap_nat64(*prefix);
-  throw ControlError::invalid(quote_unless_secret(text) + " is not an address or a CIDR");
+  throw HttpError::invalid(quote_unless_secret(text) + " is not an address or a CIDR");
 }
 
-std::vector<Prefix> ban_targets(const Members& members) {
-  if (!members.has("targets")) return {ban_target(members.required_text("target"))};
-  if (members.has("target")) throw ControlError::invalid("give target or targets, not both");
+std::vector<Prefix> ban_targets(const JsonFields& fields) {
+  if (!fields.has("targets")) return {ban_target(fields.required_text("target"))};
+  if (fields.has("target")) throw HttpError::invalid("give target or targets, not both");
   std::vector<Prefix> targets;
-  for (const json::value& target : members.list("targets")) {
-    if (!target.is_string()) throw ControlError::invalid("targets must hold strings");
+  for (const json::value& target : fields.list("targets")) {
+    if (!target.is_string()) throw HttpError::invalid("targets must hold strings");
     targets.push_back(ban_target(target.get_string()));
   }
   std::ranges::sort(targets);
@@ -32,15 +32,15 @@ std::vector<Prefix> ban_targets(const Members& members) {
   return targets;
 }
 
-std::optional<Instant> ban_expiry(const Members& members, Instant now) {
-  const auto length = members.text("for");
+std::optional<Instant> ban_expiry(const JsonFields& fields, Instant now) {
+  const auto length = fields.text("for");
   if (!length) return std::nullopt;
   try {
     const Micros span = parse_duration(*length);
     if (span <= Micros::zero()) throw InputError("a ban must last some time", "write \"10min\"");
     return now + span;
   } catch (const InputError& error) {
-    throw ControlError::invalid(fmt::format("for: {}; {}", error.message(), error.hint()));
+    throw HttpError::invalid(fmt::format("for: {}; {}", error.message(), error.hint()));
   }
 }
 
@@ -73,16 +73,9 @@ json::array ban_warnings(Control& control, const std::vector<Prefix>& targets) {
     };
     if (policy->clients.proxies.overlaps(target.range())) warn("clients.proxies");
     if (policy->api.allow.overlaps(target.range())) warn("api.allow");
-    if (control.keeper.allows(target)) warn("edge.allow");
+    if (control.backend.edge_allows(target)) warn("edge.allow");
   }
   return warnings;
-}
-
-bool asks_for(const json::value& body, std::string_view name) {
-  const json::value* flag = body.as_object().if_contains(name);
-  if (flag == nullptr || flag->is_null()) return false;
-  if (!flag->is_bool()) throw ControlError::invalid(fmt::format("{} must be true or false", name));
-  return flag->get_bool();
 }
 
 // Drops the bans that would shorten one in force, and returns the longest of those in force.
@@ -105,7 +98,7 @@ void put_in_force_at_edge(Control& control, Reach reach, json::array& warnings) 
     warnings.emplace_back(
         "Redis is away, so this holds on this host alone; the others get it when Redis returns");
   }
-  for (const std::string& warning : control.keeper.send_changes(control.directory))
+  for (const std::string& warning : control.backend.sync_bans_to_edge())
     warnings.emplace_back(warning);
 }
 
@@ -121,27 +114,26 @@ json::value list_bans(Control& control, const ControlCall& /*call*/) {
 }
 
 json::value add_bans(Control& control, const ControlCall& call) {
-  const Members members(call.body, {"target", "targets", "for", "reason", "force", "shorten"});
-  const auto targets = ban_targets(members);
+  const JsonFields fields(call.body, {"target", "targets", "for", "reason", "force", "shorten"});
+  const auto targets = ban_targets(fields);
   const Instant now = system_now();
-  const Ban model{.reason = members.text("reason").value_or(""),
+  const Ban model{.reason = fields.text("reason").value_or(""),
                   .created_at = now,
-                  .expires_at = ban_expiry(members, now)};
-  if (!asks_for(call.body, "force")) {
+                  .expires_at = ban_expiry(fields, now)};
+  if (!fields.flag("force")) {
     const bool has_edge = !control.policy.get()->edge.interfaces.empty();
     if (const auto danger =
-            why_ban_is_dangerous(targets, control.keeper.store_addresses(), has_edge))
-      throw ControlError(400, "needs_force",
-                         *danger + R"(; add --force, or "force": true, if you mean it)");
+            why_ban_is_dangerous(targets, control.backend.store_addresses(), has_edge))
+      throw HttpError(400, "needs_force",
+                      *danger + R"(; add --force, or "force": true, if you mean it)");
   }
   std::vector<Ban> bans(targets.size(), model);
   for (std::size_t i = 0; i < bans.size(); ++i) bans[i].target = targets[i];
 
   json::array warnings = ban_warnings(control, targets);
   std::optional<Instant> expires_at = model.expires_at;
-  const auto longer = asks_for(call.body, "shorten")
-                          ? std::nullopt
-                          : keep_longer_bans(bans, control.directory, now);
+  const auto longer =
+      fields.flag("shorten") ? std::nullopt : keep_longer_bans(bans, control.directory, now);
   if (longer) {
     const std::size_t others = targets.size() - bans.size() - 1;
     warnings.emplace_back(fmt::format(
@@ -174,7 +166,7 @@ json::value remove_ban(Control& control, const ControlCall& call) {
                                                 to_string(target.base))
                                   : "";
   if (!removal.was_in_force) {
-    throw ControlError::not_found(
+    throw HttpError::not_found(
         fmt::format("there is no ban on {}{}{}", to_string(target), other ? "; " : "", still));
   }
   json::array warnings;

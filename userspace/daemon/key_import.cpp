@@ -14,10 +14,10 @@
 #include <boost/json/parser.hpp>
 #include <boost/unordered/unordered_flat_set.hpp>
 
+#include "api/http.hpp"
 #include "base/text.hpp"
 #include "daemon/account_fields.hpp"
-#include "daemon/control.hpp"
-#include "daemon/control_members.hpp"
+#include "daemon/json_fields.hpp"
 
 namespace headgate {
 namespace {
@@ -60,7 +60,7 @@ class JsonCursor {
 
  private:
   [[noreturn]] static void refuse(const std::string& why) {
-    throw ControlError::invalid("the body is not JSON in UTF-8: " + why);
+    throw HttpError::invalid("the body is not JSON in UTF-8: " + why);
   }
 
   bool skip(char mark) {
@@ -97,7 +97,7 @@ struct ByKeyField {
 template <class By>
 using KeyListIndex = boost::unordered_flat_set<std::uint32_t, By, By>;
 
-[[noreturn]] void refuse_row(std::size_t index, ControlError error) {
+[[noreturn]] void refuse_row(std::size_t index, HttpError error) {
   error.index = index;
   throw std::move(error);
 }
@@ -112,9 +112,9 @@ class KeyRows {
 
   void add(const json::value& row) {
     try {
-      const Members members(row, {"key", "id", "tier", "tenant", "revoked"});
-      members.flag("revoked") ? add_revoked(members) : add_live(members);
-    } catch (const ControlError& error) {
+      const JsonFields fields(row, {"key", "id", "tier", "tenant", "revoked"});
+      fields.flag("revoked") ? add_revoked(fields) : add_live(fields);
+    } catch (const HttpError& error) {
       refuse_row(rows_, error);
     }
     ++rows_;
@@ -123,7 +123,7 @@ class KeyRows {
   KeyImport finish(bool allow_short_secrets) && {
     if (first_short_secret_ && !allow_short_secrets)
       refuse_row(*first_short_secret_,
-                 ControlError::invalid(fmt::format(
+                 HttpError::invalid(fmt::format(
                      "this key has under {} characters, so it may be guessed, or be no key at all; "
                      "--force (over the socket, \"force\": true) imports it all the same",
                      kLeastSecretCharacters)));
@@ -144,26 +144,26 @@ class KeyRows {
     std::string id;  // used only if there is no secret, since the id may have a new one by now
   };
 
-  void add_live(const Members& members) {
-    const std::string secret = members.required_text("key");
+  void add_live(const JsonFields& fields) {
+    const std::string secret = fields.required_text("key");
     const auto starts_character = [](unsigned char byte) { return (byte & 0xc0U) != 0x80; };
     if (!first_short_secret_ &&
         std::ranges::count_if(secret, starts_character) < kLeastSecretCharacters)
       first_short_secret_ = rows_;
     const SecretHash hash = hash_secret(secret);
-    const std::string id = members.text("id").value_or("");
-    const std::optional<std::string> tenant = members.text("tenant");
-    std::optional<std::string> tier = members.text("tier");
+    const std::string id = fields.text("id").value_or("");
+    const std::optional<std::string> tenant = fields.text("tenant");
+    std::optional<std::string> tier = fields.text("tier");
     if (tier) tier = known_tier(policy_, *tier);
     if (id == secret || tenant == secret)
-      throw ControlError::invalid("the id or tenant is the key's secret, and would show in logs");
+      throw HttpError::invalid("the id or tenant is the key's secret, and would show in logs");
 
     if (const auto earlier = by_secret_.find(hash); earlier != by_secret_.end()) {
       const KeyChange twin = keys_[*earlier];
       if ((id.empty() || id == twin.id) && (!tier || *tier == twin.tier) &&
           (!tenant || *tenant == twin.tenant))
         return;
-      throw ControlError::invalid("this key is listed earlier with another id, tier or tenant");
+      throw HttpError::invalid("this key is listed earlier with another id, tier or tenant");
     }
 
     ApiKey key = stored_or_new(hash, id);
@@ -171,7 +171,7 @@ class KeyRows {
     key.tier = tier.value_or(key.tier);
     key.tenant = tenant.value_or(key.tenant);
     if (by_id_.contains(std::string_view(key.id)))
-      throw ControlError::invalid(
+      throw HttpError::invalid(
           fmt::format("the id {} is listed earlier for another key", quote_unless_secret(key.id)));
     const auto position = static_cast<std::uint32_t>(keys_.size());
     keys_.add(KeyChange::put(key));
@@ -183,7 +183,7 @@ class KeyRows {
   [[nodiscard]] ApiKey stored_or_new(const SecretHash& hash, const std::string& id) const {
     if (auto known = directory_.key_by_secret(hash)) {
       if (!id.empty() && id != known->id)
-        throw ControlError::invalid("this key already exists, with the id " + quote(known->id));
+        throw HttpError::invalid("this key already exists, with the id " + quote(known->id));
       return std::move(*known);
     }
     if (id.empty()) return {.id = new_key_id(), .created_at = now_};
@@ -192,10 +192,10 @@ class KeyRows {
     return {.id = id, .created_at = now_};
   }
 
-  void add_revoked(const Members& members) {
-    const std::string secret = members.text("key").value_or("");
+  void add_revoked(const JsonFields& fields) {
+    const std::string secret = fields.text("key").value_or("");
     if (secret.empty())
-      revocations_.push_back({.row = rows_, .id = members.required_text("id")});
+      revocations_.push_back({.row = rows_, .id = fields.required_text("id")});
     else
       revocations_.push_back({.row = rows_, .secret_hash = hash_secret(secret)});
   }
@@ -204,7 +204,7 @@ class KeyRows {
     const auto& hash = revocation.secret_hash;
     if (hash ? by_secret_.contains(*hash) : by_id_.contains(std::string_view(revocation.id)))
       refuse_row(revocation.row,
-                 ControlError::invalid("this key is revoked here, and live in another row"));
+                 HttpError::invalid("this key is revoked here, and live in another row"));
     const auto known = hash ? directory_.key_by_secret(*hash) : directory_.key_by_id(revocation.id);
     // Another row may give its id a new secret, which ends the old one too.
     if (!known || by_id_.contains(std::string_view(known->id))) return std::nullopt;
@@ -236,9 +236,9 @@ KeyImport read_key_import(std::string_view body, const Directory& directory, con
   });
   const json::value request = is_object ? json::value(std::move(outline)) : cursor.read_value();
   cursor.expect_end();
-  const Members members(request, {"keys", "force"});
-  std::ignore = members.list("keys");
-  return std::move(rows).finish(members.flag("force"));
+  const JsonFields fields(request, {"keys", "force"});
+  std::ignore = fields.list("keys");
+  return std::move(rows).finish(fields.flag("force"));
 }
 
 }  // namespace headgate

@@ -15,7 +15,7 @@ struct KeyImport {
 };
 
 // The body of PATCH /v1/keys, with what its rows leave out filled in from the directory. Only one
-// row at a time is held as JSON. Throws ControlError, with the index of a bad row.
+// row at a time is held as JSON. Throws HttpError, with the index of a bad row.
 KeyImport read_key_import(std::string_view body, const Directory& directory, const Policy& policy);
 
 }  // namespace headgate

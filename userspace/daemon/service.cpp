@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "daemon/backup.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
@@ -40,7 +41,8 @@ std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
 }  // namespace
 
 Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loaded)
-    : keeper_(keeper),
+    : paths_(paths),
+      keeper_(keeper),
       control_listener_(open_control_socket(paths.socket)),
       database_(paths.state_dir, loaded.policy->store.redis
                                      ? StateDatabase::OnDamage::kTakeFleetCopy
@@ -52,24 +54,17 @@ Service::Service(const Paths& paths, KeeperLink& keeper, const LoadedPolicy& loa
       workers_(loaded.policy->api.threads, {policy_, directory_, *registry_, system_now}, counters_,
                stats_, abuse_),
       api_(loaded.policy->api, workers_.handles(), api_probes()),
-      control_{.paths = paths,
+      control_{.backend = *this,
+               .loop = control_thread_.loop(),
                .policy = policy_,
-               .stats = stats_,
                .anomalies = abuse_.anomalies,
                .directory = directory_,
                .registry = *registry_,
-               .counters = counters_,
-               .keeper = keeper,
-               .worker = workers_.handles().front(),
-               .snapshot = [this] { return snapshot(); },
-               .reload = [this] { return reload(); },
-               .loop = control_thread_.loop(),
-               .accounts_loop = accounts_thread_.loop(),
-               .bulk_loop = bulk_thread_.loop()},
+               .worker = workers_.handles().front()},
       control_server_(std::move(control_listener_),
                       {{&control_thread_.loop(),
                         [this](HttpExchange& exchange) { serve_control(control_, exchange); }}},
-                      {.max_body_bytes = kMaxControlBodyBytes}) {
+                      {.max_body_bytes = kMaxControlBodyBytes, .check_head = check_control_head}) {
   for (const ListenAddress& address : loaded.policy->api.listen) {
     if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
   }
@@ -104,7 +99,7 @@ void Service::start() {
   control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
     if (keeper_.is_behind(check_on_edge(kMonitorPatience)) && !catching_up_.exchange(true))
-      control_thread_.loop().post([this] { catch_up(); });
+      post(ControlQueue::kReload, [this] { catch_up(); });
   });
 
   registry_->announce_promoted_tiers(tiers_named_at_edge(*policy_.get()));
@@ -115,8 +110,8 @@ void Service::start() {
   save_tiers_for_next_run(database_, *policy_.get());
   api_.start();
   workers_.start();
-  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &bulk_thread_,
-                             &accounts_thread_, &control_thread_})
+  for (LoopThread& thread : command_threads_) thread.start();
+  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &control_thread_})
     thread->start();
 }
 
@@ -127,22 +122,62 @@ void Service::stop() {
 }
 
 void Service::stop_threads() {
-  // The control thread may be waiting for a worker, so it goes before them.
-  for (LoopThread* thread : {&control_thread_, &accounts_thread_, &bulk_thread_, &monitor_thread_,
-                             &bans_thread_, &upkeep_thread_})
-    thread->stop();
+  control_thread_.stop();
+  // A command may be waiting for a worker, so these go before them.
+  for (LoopThread& thread : command_threads_) thread.stop();
+  for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
   api_.stop();
   workers_.stop();
 }
 
 void Service::request_reload() {
-  control_thread_.loop().post([this] {
+  post(ControlQueue::kReload, [this] {
     try {
       reload();
     } catch (const std::exception&) {
       return;  // it is in the log, and nobody waits for an answer
     }
   });
+}
+
+void Service::post(ControlQueue queue, std::function<void()> task) {
+  EventLoop& loop = command_threads_.at(static_cast<std::size_t>(queue)).loop();
+  loop.post([this, queue, task = std::move(task)] {
+    std::shared_lock tiers_stay(tiers_mutex_, std::defer_lock);
+    if (queue == ControlQueue::kAccounts || queue == ControlQueue::kBulk) tiers_stay.lock();
+    task();
+  });
+}
+
+json::value Service::status() { return status_json(snapshot(kMonitorPatience), paths_); }
+
+json::value Service::stats() { return stats_json(snapshot(kMonitorPatience)); }
+
+json::value Service::top() {
+  constexpr std::size_t kRowsOfEach = 20;
+  return top_json(snapshot(), keeper_.heaviest(kRowsOfEach), stats_.busiest_callers(kRowsOfEach));
+}
+
+std::vector<std::string> Service::detach() {
+  std::vector<std::string> interfaces = keeper_.detach();
+  check_on_edge();  // readiness follows at once
+  return interfaces;
+}
+
+std::string Service::back_up(bool with_quotas) {
+  return make_backup(directory_, *registry_, counters_, with_quotas);
+}
+
+json::object Service::restore(std::string bytes, bool force) {
+  Backup backup = read_backup(std::exchange(bytes, {}));
+  check_backup_tiers(backup, *policy_.get());
+  if (!force) check_backup_bans(backup, directory_, *policy_.get(), store_addresses());
+  return restore_backup(std::move(backup), directory_, *registry_, counters_);
+}
+
+bool Service::join_fleet(bool merge) {
+  if (merge) return registry_->join(OwnRecords::kMerge, [] {});
+  return registry_->join(OwnRecords::kDrop, [this] { counters_.discard_quotas(); });
 }
 
 ApiProbes Service::api_probes() {
@@ -171,7 +206,7 @@ void Service::answer_scrapes() {
 
 Warnings Service::reload() {
   LoadedPolicy loaded;
-  std::unique_lock no_new_keys(control_.tiers_mutex, std::defer_lock);
+  std::unique_lock no_new_keys(tiers_mutex_, std::defer_lock);
   try {
     loaded = keeper_.load();
     check_reloadable(*policy_.get(), *loaded.policy);

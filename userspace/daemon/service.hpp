@@ -1,20 +1,24 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 #include <string>
 #include <vector>
 
 #include "daemon/control.hpp"
+#include "daemon/keeper_link.hpp"
+#include "daemon/snapshot.hpp"
 #include "daemon/workers.hpp"
 #include "store/sqlite/state_database.hpp"
 
 namespace headgate {
 
 // The process that serves requests, and how its parts are wired.
-class Service {
+class Service final : ControlBackend {
  public:
   // Opens and binds all that it needs, then has the keeper attach. It starts no thread, so
   // privileges can be dropped afterwards.
@@ -31,8 +35,22 @@ class Service {
  private:
   using Deliver = std::function<void(std::string)>;
 
+  void post(ControlQueue queue, std::function<void()> task) override;
+  json::value status() override;
+  json::value stats() override;
+  json::value top() override;
+  Warnings reload() override;
+  std::vector<std::string> detach() override;
+  Warnings sync_bans_to_edge() override { return keeper_.send_changes(directory_); }
+  [[nodiscard]] bool edge_allows(const Prefix& prefix) const override {
+    return keeper_.allows(prefix);
+  }
+  [[nodiscard]] AddressSet store_addresses() const override { return keeper_.store_addresses(); }
+  std::string back_up(bool with_quotas) override;
+  json::object restore(std::string bytes, bool force) override;
+  bool join_fleet(bool merge) override;
+
   ApiProbes api_probes();
-  Warnings reload();
   // Takes the policy that the keeper has made of changed files.
   void catch_up();
   void switch_to(const PolicyPtr& policy);
@@ -41,18 +59,22 @@ class Service {
   void answer_scrapes();
   void stop_threads();
 
+  const Paths& paths_;
   KeeperLink& keeper_;
   const Instant started_at_ = system_now();
   // First, so that a second daemon is refused before it touches the first one's state.
   FileDescriptor control_listener_;
 
   // Each waits on something else, so that none can hold up another.
-  LoopThread control_thread_{"control"};    // the operator's changes
-  LoopThread accounts_thread_{"accounts"};  // an import
-  LoopThread bulk_thread_{"bulk"};          // its own long tasks
-  LoopThread upkeep_thread_{"upkeep"};      // the disk
-  LoopThread bans_thread_{"auto-bans"};     // the registry
-  LoopThread monitor_thread_{"monitor"};    // the keeper, briefly
+  LoopThread control_thread_{"control"};     // its socket
+  LoopThread upkeep_thread_{"upkeep"};       // the disk
+  LoopThread bans_thread_{"auto-bans"};      // the registry
+  LoopThread monitor_thread_{"monitor"};     // the keeper, briefly
+  std::array<LoopThread, 6> command_threads_{// by ControlQueue
+                                             LoopThread("ctl-status"), LoopThread("ctl-lookups"),
+                                             LoopThread("ctl-bans"),   LoopThread("ctl-accounts"),
+                                             LoopThread("ctl-bulk"),   LoopThread("ctl-reload")};
+  std::shared_mutex tiers_mutex_;  // a reload that removes a tier excludes changes of accounts
   std::atomic<bool> catching_up_ = false;
 
   std::mutex mutex_;  // for the next three

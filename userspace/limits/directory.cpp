@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
-#include <random>
 #include <set>
 #include <tuple>
 #include <utility>
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "base/random.hpp"
 #include "limits/directory_keys.hpp"
 #include "limits/directory_lock.hpp"
 
@@ -30,7 +30,7 @@ class DirectoryHash {
   }
 
  private:
-  std::uint64_t seed_ = std::mt19937_64(std::random_device{}())();
+  std::uint64_t seed_ = random_u64();
 };
 
 template <class Key, class Value>

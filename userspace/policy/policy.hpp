@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "networks/address_set.hpp"
+#include "networks/listener.hpp"
 #include "policy/edge_policy.hpp"
 #include "policy/limit.hpp"
 
@@ -16,21 +17,6 @@ namespace headgate {
 struct ClientsPolicy {
   AddressSet proxies;
   int ipv6_prefix = 64;
-};
-
-struct ListenAddress {
-  std::string unix_path;  // empty for TCP
-  Address address;
-  std::uint16_t port = 0;
-  bool operator==(const ListenAddress&) const = default;
-};
-
-// "127.0.0.1:7429", "[::1]:7429" or "unix:PATH".
-std::string to_string(const ListenAddress& address);
-
-struct TlsIdentity {
-  std::string certificate_pem;
-  std::string key_pem;
 };
 
 enum class HeaderDialect : std::uint8_t { kDraft6, kDraft7, kDraft8, kXRateLimit };

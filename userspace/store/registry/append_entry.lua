@@ -1,7 +1,7 @@
 -- Appends one entry to the registry's log. Returns it without its records, or a word that says why
 -- nothing was written. The last entry carries all the log's state, so no two keys can disagree.
 
-local log, parcels, parcel = KEYS[1], KEYS[2], KEYS[3]
+local log, payloads, payload = KEYS[1], KEYS[2], KEYS[3]
 local token, records, chunks, weight = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local lowest_version, changes_keys = tonumber(ARGV[5]), ARGV[6] == '1'
 local expected_keys_token = ARGV[7] -- '*': any
@@ -22,7 +22,7 @@ local head = fields_of(redis.call('XREVRANGE', log, '+', '-', 'COUNT', 1))
   or {sequence = 0, token = '', keys = '', version = 0, born = whole(now), weight = 0, base = '0'}
 
 if expected_keys_token ~= '*' and expected_keys_token ~= head.keys then return 'overtaken' end
-if chunks ~= '0' and redis.call('LLEN', parcel) ~= tonumber(chunks) then return 'incomplete' end
+if chunks ~= '0' and redis.call('LLEN', payload) ~= tonumber(chunks) then return 'incomplete' end
 local is_checkpoint = covered_sequence > 0
 if is_checkpoint then
   local covered = fields_of(redis.call('XRANGE', log, ARGV[8], ARGV[8]))
@@ -46,8 +46,8 @@ local fields = {
 -- The first write, since that is the one which a full Redis refuses.
 redis.call('XADD', log, id, 'records', records, unpack(fields))
 if chunks ~= '0' then
-  redis.call('PERSIST', parcel)
-  redis.call('ZADD', parcels, version, token)
+  redis.call('PERSIST', payload)
+  redis.call('ZADD', payloads, version, token)
 end
 if is_checkpoint then redis.call('XTRIM', log, 'MINID', whole(covered_sequence + 1)) end
 return {id, fields}

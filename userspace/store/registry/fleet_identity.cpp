@@ -18,7 +18,7 @@ bool is_ticket_key(const Record& record) {
 // Whether it holds nothing that a fleet had before this moment.
 bool began_after(const FoundLog& log, Instant moment) {
   return log.born_at > moment && std::ranges::none_of(log.records, [&](const Record& record) {
-           return record.version != kNewcomerVersion && Instant(Micros(record.version)) < moment;
+           return record.version != kPreFleetVersion && Instant(Micros(record.version)) < moment;
          });
 }
 

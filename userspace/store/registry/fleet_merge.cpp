@@ -15,7 +15,7 @@ namespace headgate {
 namespace {
 
 // Records that this host gives up, for one line of the log.
-class Losses {
+class DroppedRecords {
  public:
   void add(const Record& record) {
     constexpr std::size_t kMostNamed = 10;
@@ -61,9 +61,9 @@ class FleetComparison {
   Differences finish() {
     while (next_ != fleet_.end()) take_unless_over(*next_++);
     overridden_.report("give way to the fleet's, and remain in the backup in the state folder",
-                       differences_.losses);
+                       differences_.dropped);
     forgotten_.report("were removed from the fleet during its long absence, and are dropped",
-                      differences_.losses);
+                      differences_.dropped);
     return std::move(differences_);
   }
 
@@ -84,31 +84,31 @@ class FleetComparison {
       differences_.outgoing.add(own);
     } else if (own.version < theirs.version || own.value != theirs.value) {
       differences_.incoming.push_back(theirs);
-      if (own.version == kNewcomerVersion && own.value != theirs.value) overridden_.add(own);
+      if (own.version == kPreFleetVersion && own.value != theirs.value) overridden_.add(own);
     }
   }
 
   void offer(const Record& own) {
-    const bool is_newcomer = own.version == kNewcomerVersion;
+    const bool is_pre_fleet = own.version == kPreFleetVersion;
     const bool stays_behind =
         joining_ && (joining_ == OwnRecords::kDrop || !is_set_by_operator(own));
     if (own.version <= forgotten_up_to_) {
       retire(own, forgotten_);
-    } else if (stays_behind || ((is_newcomer || joining_) && fleet_has_secret_of(own))) {
+    } else if (stays_behind || ((is_pre_fleet || joining_) && fleet_has_secret_of(own))) {
       retire(own, overridden_);
     } else {
       differences_.outgoing.add(own);
-      if (is_set_by_operator(own) && (is_newcomer || own.kind != RecordKind::kManualBan))
+      if (is_set_by_operator(own) && (is_pre_fleet || own.kind != RecordKind::kManualBan))
         differences_.brings_accounts = true;
     }
   }
 
   // The removal is over at once, so it is never offered to the fleet.
-  void retire(const Record& own, Losses& losses) {
-    losses.add(own);
+  void retire(const Record& own, DroppedRecords& dropped) {
+    dropped.add(own);
     differences_.retired.add({.kind = own.kind,
                               .id = own.id,
-                              .version = joining_ ? kNewcomerVersion : own.version,
+                              .version = joining_ ? kPreFleetVersion : own.version,
                               .keep_until_us = 1});
   }
 
@@ -131,8 +131,8 @@ class FleetComparison {
   std::vector<SecretHash> secrets_;
   bool secrets_listed_ = false;
   Differences differences_;
-  Losses overridden_;
-  Losses forgotten_;
+  DroppedRecords overridden_;
+  DroppedRecords forgotten_;
 };
 
 void save_settings(StateDatabase& database, const StateDatabase::Settings& settings) {
@@ -173,13 +173,13 @@ void join_fleet(StateDatabase& database, const std::string& prefix, Instant now)
                            {kFleetRefusedSetting, ""},
                            {kFleetUnsentSetting, ""}});
   if (earlier_prefix.empty())
-    database.restamp_records(kNewcomerVersion);
+    database.restamp_records(kPreFleetVersion);
   else
     database.clear_records();
   save_settings(database, {{kFleetPrefixSetting, prefix}});
 }
 
-Differences compare_with_fleet(const Replica& replica, const FoundLog& log, Instant seen_at,
+Differences compare_with_fleet(const LocalReplica& replica, const FoundLog& log, Instant seen_at,
                                Instant now) {
   const bool missed_removals =
       !log.records.empty() && log.born_at < seen_at && now - seen_at > kRemovalMemory;
@@ -189,7 +189,7 @@ Differences compare_with_fleet(const Replica& replica, const FoundLog& log, Inst
   return comparison.finish();
 }
 
-Differences compare_for_joining(const Replica& replica, const FoundLog& log, OwnRecords own,
+Differences compare_for_joining(const LocalReplica& replica, const FoundLog& log, OwnRecords own,
                                 Instant now) {
   FleetComparison comparison(log.records, 0, now, own);
   replica.read_records([&](const Record& record) { comparison.visit(record); });

@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "store/registry/fleet_identity.hpp"
+#include "store/registry/local_replica.hpp"
 #include "store/registry/managed_registry.hpp"
-#include "store/registry/replica.hpp"
 
 // How what one host has stored comes together with what its fleet has.
 namespace headgate {
 
 // Below every real version, so that a newcomer adds to its fleet but overrides nothing.
-inline constexpr std::int64_t kNewcomerVersion = 1;
+inline constexpr std::int64_t kPreFleetVersion = 1;
 
 // A key, a tenant or a manual ban.
 bool is_set_by_operator(const Record& record);
@@ -22,18 +22,18 @@ bool is_set_by_operator(const Record& record);
 void join_fleet(StateDatabase& database, const std::string& prefix, Instant now);
 
 struct Differences {
-  std::vector<Record> incoming;     // views of the fleet's records
-  RecordBatch outgoing;             // what this host has and the fleet lacks
-  RecordBatch retired;              // removals for this host alone
-  bool brings_accounts = false;     // `outgoing` has keys, tenants, or bans from a life alone
-  std::vector<std::string> losses;  // for the log, if they are applied
+  std::vector<Record> incoming;      // views of the fleet's records
+  RecordBatch outgoing;              // what this host has and the fleet lacks
+  RecordBatch retired;               // removals for this host alone
+  bool brings_accounts = false;      // `outgoing` has keys, tenants, or bans from a life alone
+  std::vector<std::string> dropped;  // for the log, if they are applied
 };
 
 // The log's records are in the order of keep_newest(). `seen_at` is when the host was last in step.
-Differences compare_with_fleet(const Replica& replica, const FoundLog& log, Instant seen_at,
+Differences compare_with_fleet(const LocalReplica& replica, const FoundLog& log, Instant seen_at,
                                Instant now);
 // The fleet's records replace the host's whatever their versions, so write them with Write::kOwn.
-Differences compare_for_joining(const Replica& replica, const FoundLog& log, OwnRecords own,
+Differences compare_for_joining(const LocalReplica& replica, const FoundLog& log, OwnRecords own,
                                 Instant now);
 
 }  // namespace headgate

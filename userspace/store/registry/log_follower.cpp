@@ -12,7 +12,7 @@
 namespace headgate {
 namespace {
 
-constexpr std::size_t kRestoreInTurnsAboveBytes = 1 << 20;
+constexpr std::size_t kLockRestoreAboveBytes = 1 << 20;
 constexpr Micros kSeenPrecision = std::chrono::hours(1);
 // Reading a log costs the fleet that owns it, so a refused host does so seldom.
 constexpr Micros kRefusalRecheck = std::chrono::seconds(30);
@@ -26,8 +26,8 @@ bool LogFollower::Download::add(SharedLog& log, const LogEntry& entry) {
   return batch.has_value();
 }
 
-LogFollower::LogFollower(SharedLog& log, Replica& replica, StateDatabase& database, Clock clock,
-                         std::string address, bool has_accounts)
+LogFollower::LogFollower(SharedLog& log, LocalReplica& replica, StateDatabase& database,
+                         Clock clock, std::string address, bool has_accounts)
     : log_(log),
       replica_(replica),
       clock_(std::move(clock)),
@@ -104,7 +104,7 @@ void LogFollower::compare_everything(LateBans& late_bans) {
   refusal_.reset();
   may_write_ = true;
 
-  for (const std::string& loss : differences.losses) spdlog::warn("{}", loss);
+  for (const std::string& line : differences.dropped) spdlog::warn("{}", line);
   late_bans.meet(fleet.records, history_.seen_at);
   fleet.records = std::vector<Record>();
   differences.retired.unpack(0, differences.incoming);
@@ -161,7 +161,7 @@ void LogFollower::join(OwnRecords own) {
     throw LogUnavailable(
         "Redis holds no fleet just now; --merge fills it with this host's records");
   }
-  for (const std::string& loss : differences.losses) spdlog::warn("{}", loss);
+  for (const std::string& line : differences.dropped) spdlog::warn("{}", line);
   differences.retired.unpack(0, differences.incoming);
 
   // What this host keeps is found, and sent, by the comparison in the next catch_up().
@@ -173,11 +173,11 @@ void LogFollower::join(OwnRecords own) {
 
 // Moves `last` on if nobody else wrote meanwhile.
 void LogFollower::restore(const RecordBatch& missing, LogEntry& last) {
-  std::optional<SharedLog::Turn> turn;
-  if (missing.bytes().size() > kRestoreInTurnsAboveBytes && !turn.emplace(log_))
+  std::optional<SharedLog::CompactionLock> lock;
+  if (missing.bytes().size() > kLockRestoreAboveBytes && !lock.emplace(log_))
     throw LogUnavailable("another host is writing the fleet's keys to Redis");
   const LogEntry entry =
-      log_.append(SharedLog::Parcel(log_, missing),
+      log_.append(SharedLog::ChunkedPayload(log_, missing),
                   {.lowest_version = replica_.highest_version() + 1, .changes_keys = true})
           .value();
   spdlog::warn("Redis lacked {} of this host's records (it is new, or lost data), and now has them",
@@ -186,10 +186,10 @@ void LogFollower::restore(const RecordBatch& missing, LogEntry& last) {
   log_.sweep();
 }
 
-bool LogFollower::append(const RecordBatch& batch, const SharedLog::Parcel& parcel,
-                         SharedLog::Terms terms) {
-  terms.lowest_version = replica_.highest_version() + 1;
-  std::optional<LogEntry> entry = log_.append(parcel, terms);
+bool LogFollower::append(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload,
+                         SharedLog::AppendConditions conditions) {
+  conditions.lowest_version = replica_.highest_version() + 1;
+  std::optional<LogEntry> entry = log_.append(payload, conditions);
   if (!entry) return false;
   std::vector<Record> records;
   if (!entry->is_checkpoint) batch.unpack(entry->version, records);
@@ -198,9 +198,9 @@ bool LogFollower::append(const RecordBatch& batch, const SharedLog::Parcel& parc
   return true;
 }
 
-void LogFollower::append_ahead(const RecordBatch& batch, const SharedLog::Parcel& parcel) {
+void LogFollower::append_ahead(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload) {
   const LogEntry entry =
-      log_.append(parcel, {.lowest_version = replica_.highest_version() + 1}).value();
+      log_.append(payload, {.lowest_version = replica_.highest_version() + 1}).value();
   std::vector<Record> records;
   batch.unpack(entry.version, records);
   replica_.apply(std::move(records), StateDatabase::Write::kIfNewer);
@@ -236,7 +236,7 @@ void LogFollower::send_held_back() {
   const std::uint64_t hold_backs = hold_backs_;
   lock.unlock();
   if (const RecordBatch unsent = read_unsent(); unsent.count() != 0)
-    log_.append(SharedLog::Parcel(log_, unsent),
+    log_.append(SharedLog::ChunkedPayload(log_, unsent),
                 {.lowest_version = replica_.highest_version() + 1});
   lock.lock();
   if (hold_backs_ != hold_backs) return;

@@ -11,8 +11,8 @@
 
 #include "store/registry/fleet_identity.hpp"
 #include "store/registry/late_bans.hpp"
+#include "store/registry/local_replica.hpp"
 #include "store/registry/managed_registry.hpp"
-#include "store/registry/replica.hpp"
 #include "store/registry/shared_log.hpp"
 
 namespace headgate {
@@ -27,15 +27,16 @@ class ForeignFleet : public LogUnavailable {
 class LogFollower {
  public:
   // `address` is redis_address() of the log. A host that `has_accounts` has something to leak.
-  LogFollower(SharedLog& log, Replica& replica, StateDatabase& database, Clock clock,
+  LogFollower(SharedLog& log, LocalReplica& replica, StateDatabase& database, Clock clock,
               std::string address, bool has_accounts);
 
   // For one thread at a time:
 
   // Afterwards the replica has all that the log had, and the log all that the replica has.
   void catch_up();
-  // Directly after catch_up(). Returns false if the terms were not met.
-  bool append(const RecordBatch& batch, const SharedLog::Parcel& parcel, SharedLog::Terms terms);
+  // Directly after catch_up(). Returns false if the conditions were not met.
+  bool append(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload,
+              SharedLog::AppendConditions conditions);
   // After catch_up() has thrown ForeignFleet: makes the replica one of that fleet.
   void join(OwnRecords own);
   // The last entry that the replica has, with all before it.
@@ -44,7 +45,7 @@ class LogFollower {
   // For any thread, at any time:
 
   // Appends and applies the batch without catching up. Only for a host that may_write().
-  void append_ahead(const RecordBatch& batch, const SharedLog::Parcel& parcel);
+  void append_ahead(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload);
   // Applies bans or promotions here, and leaves it to a later catch_up() to send them.
   void hold_back(const RecordBatch& batch);
   // Grows whenever the replica may have held something that the log did not.
@@ -84,7 +85,7 @@ class LogFollower {
   StateDatabase::Settings note_in_step();
 
   SharedLog& log_;
-  Replica& replica_;
+  LocalReplica& replica_;
   Clock clock_;
   const std::string address_;
   FleetHistory history_;

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "store/registry/checked_registry.hpp"
+#include "store/registry/local_replica.hpp"
 #include "store/registry/redis_registry.hpp"
-#include "store/registry/replica.hpp"
 
 namespace headgate {
 namespace {
@@ -47,7 +47,7 @@ class LocalRegistry final : public CheckedRegistry {
   // Apart, so that no ban waits for an import.
   std::mutex keys_mutex_;
   std::mutex others_mutex_;
-  Replica replica_;
+  LocalReplica replica_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/input_error.hpp"
+#include "base/varint.hpp"
 #include "limits/registry.hpp"
 
 namespace headgate {
@@ -22,10 +23,8 @@ class FieldWriter {
  public:
   explicit FieldWriter(std::string& out) : out_(out) {}
 
-  // LEB128.
   FieldWriter& number(std::uint64_t value) {
-    for (; value >= 0x80; value >>= 7) out_ += static_cast<char>(value | 0x80);
-    out_ += static_cast<char>(value);
+    append_varint(out_, value);
     return *this;
   }
   FieldWriter& time(Instant instant) { return number(epoch_us(instant)); }
@@ -48,12 +47,7 @@ class FieldReader {
   explicit FieldReader(std::string_view bytes) : rest_(bytes) {}
 
   std::int64_t number() {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64; shift += 7) {
-      const auto byte = static_cast<std::uint8_t>(take(1).front());
-      value |= std::uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return static_cast<std::int64_t>(value);
-    }
+    if (const auto value = take_varint(rest_)) return static_cast<std::int64_t>(*value);
     throw DamagedRecord();
   }
   std::int64_t number_up_to(std::uint64_t most) {

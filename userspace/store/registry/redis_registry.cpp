@@ -121,14 +121,14 @@ class RedisRegistry final : public CheckedRegistry {
     if (change == Change::kUrgent) return commit_urgently(batch, check);
     try {
       // So that nothing is uploaded into another layout, or to another fleet.
-      if (SharedLog::Parcel::is_uploaded(batch)) {
+      if (SharedLog::ChunkedPayload::is_uploaded(batch)) {
         const std::scoped_lock lock(mutex_);
         follower_.catch_up();
       }
       // Outside the lock, so that the fleet's changes go on arriving during a long upload.
-      const SharedLog::Parcel parcel(log_, batch);
+      const SharedLog::ChunkedPayload payload(log_, batch);
       const std::scoped_lock lock(mutex_);
-      return share(batch, parcel, change, check);
+      return share(batch, payload, change, check);
     } catch (const LogUnavailable& error) {
       const bool unknown = dynamic_cast<const UnknownOutcome*>(&error) != nullptr;
       throw StoreUnavailable(fmt::format(
@@ -141,13 +141,13 @@ class RedisRegistry final : public CheckedRegistry {
   std::optional<Reach> commit_urgently(const RecordBatch& batch, const Check& check) {
     try {
       if (is_in_step() && follower_.may_write()) {
-        const SharedLog::Parcel parcel(log_, batch);
+        const SharedLog::ChunkedPayload payload(log_, batch);
         // By the system clock, since ThreadSanitizer cannot follow a wait by the steady one.
         if (const std::unique_lock lock(mutex_, std::chrono::system_clock::now() + kUrgentPatience);
             lock)
-          return share(batch, parcel, Change::kUrgent, check);
+          return share(batch, payload, Change::kUrgent, check);
         if (!check()) return std::nullopt;
-        follower_.append_ahead(batch, parcel);
+        follower_.append_ahead(batch, payload);
         return Reach::kEveryHost;
       }
     } catch (const LogUnavailable& error) {
@@ -159,16 +159,16 @@ class RedisRegistry final : public CheckedRegistry {
   }
 
   // With the lock held.
-  std::optional<Reach> share(const RecordBatch& batch, const SharedLog::Parcel& parcel,
+  std::optional<Reach> share(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload,
                              Change change, const Check& check) {
     for (const auto give_up_at = SteadyClock::now() + kLongestContention;
          SteadyClock::now() < give_up_at;) {
       follower_.catch_up();
       if (!check()) return std::nullopt;
-      SharedLog::Terms terms{.changes_keys =
-                                 change == Change::kKeys || change == Change::kEverything};
-      if (terms.changes_keys) terms.keys_token = follower_.position().keys_token;
-      if (follower_.append(batch, parcel, terms)) return Reach::kEveryHost;
+      SharedLog::AppendConditions conditions{.changes_keys = change == Change::kKeys ||
+                                                             change == Change::kEverything};
+      if (conditions.changes_keys) conditions.keys_token = follower_.position().keys_token;
+      if (follower_.append(batch, payload, conditions)) return Reach::kEveryHost;
     }
     throw LogUnavailable("other hosts kept changing keys meanwhile");
   }
@@ -197,7 +197,7 @@ class RedisRegistry final : public CheckedRegistry {
         due.put(PromotedTier{tier, now + kTierLease});
     }
     lock.unlock();
-    if (due.count() != 0) follower_.append(due, SharedLog::Parcel(log_, due), {});
+    if (due.count() != 0) follower_.append(due, SharedLog::ChunkedPayload(log_, due), {});
   }
 
   void follow(const std::stop_token& stop) {
@@ -236,8 +236,8 @@ class RedisRegistry final : public CheckedRegistry {
 
   // Changes go on meanwhile. The checkpoint may catch some of them, which does no harm.
   void write_checkpoint() {
-    const SharedLog::Turn turn(log_);
-    if (!turn) return;
+    const SharedLog::CompactionLock compaction(log_);
+    if (!compaction) return;
     std::unique_lock lock(mutex_);
     const std::uint64_t divergences = follower_.divergences();
     follower_.catch_up();
@@ -247,13 +247,13 @@ class RedisRegistry final : public CheckedRegistry {
 
     RecordBatch everything;
     replica_.read_records([&](const Record& record) { everything.add(record); });
-    const SharedLog::Parcel parcel(log_, everything);
+    const SharedLog::ChunkedPayload payload(log_, everything);
 
     lock.lock();
     follower_.catch_up();
     // Hosts that are in step skip a checkpoint, so it must hold nothing that the log never had.
     if (follower_.divergences() != divergences) return;
-    follower_.append(everything, parcel, {.covers = &covered});
+    follower_.append(everything, payload, {.covers = &covered});
     lock.unlock();
     log_.sweep();
   }
@@ -294,7 +294,7 @@ class RedisRegistry final : public CheckedRegistry {
     return !stop.stop_requested();
   }
 
-  Replica replica_;
+  LocalReplica replica_;
   SharedLog log_;
   std::timed_mutex mutex_;  // for the follower
   LogFollower follower_;

@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <charconv>
-#include <random>
 #include <utility>
 
+#include "base/random.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -20,7 +20,7 @@ constexpr Micros kLogTimeout = std::chrono::seconds(2);
 constexpr std::size_t kMostInlineBytes = 16 << 10;
 constexpr std::size_t kChunkBytes = 64 << 10;
 constexpr const char* kEntriesAtOnce = "128";
-constexpr const char* kTurnMilliseconds = "15000";
+constexpr const char* kLockMilliseconds = "15000";
 // An entry takes about as much of Redis's memory as this many records.
 constexpr std::size_t kEntryWeight = 4;
 
@@ -28,12 +28,12 @@ const redis::Script kAppendEntry(
 #include "append_entry.inc"
 );
 
-// Until it is appended, a parcel expires, so a host that dies leaves nothing behind.
+// Until it is appended, a payload expires, so a host that dies leaves nothing behind.
 const redis::Script kAddChunk(R"(
   redis.call('RPUSH', KEYS[1], ARGV[1])
   return redis.call('EXPIRE', KEYS[1], 120))");
 
-const redis::Script kWithdrawParcel(R"(
+const redis::Script kDeletePayload(R"(
   if redis.call('PTTL', KEYS[1]) > 0 then redis.call('UNLINK', KEYS[1]) end)");
 
 const redis::Script kDiscardBrokenLog(R"(
@@ -80,11 +80,6 @@ LogEntry parse_entry(Reply& item) {
   }
   if (entry.token.empty()) throw DamagedRecord();
   return entry;
-}
-
-std::string random_token() {
-  std::random_device random;
-  return fmt::format("{:08x}{:08x}", random(), random());
 }
 
 }  // namespace
@@ -144,7 +139,7 @@ std::optional<RecordBatch> SharedLog::records_of(const LogEntry& entry) {
   // Growing would hold two copies for a moment. The bound is for a damaged entry.
   bytes.reserve(std::clamp<std::int64_t>(entry.chunks, 0, 1 << 14) * kChunkBytes);
   for (std::int64_t next = 0; next < entry.chunks;) {
-    const Reply chunks = command({"LRANGE", parcel_key(entry.token), std::to_string(next),
+    const Reply chunks = command({"LRANGE", payload_key(entry.token), std::to_string(next),
                                   std::to_string(next + kChunksAtOnce - 1)});
     if (chunks.elements.empty()) return std::nullopt;
     for (const Reply& chunk : chunks.elements) bytes += chunk.text;
@@ -162,14 +157,14 @@ bool SharedLog::wait_after(std::int64_t sequence, Micros at_most) {
               .failed();
 }
 
-SharedLog::Parcel::Parcel(SharedLog& log, const RecordBatch& batch)
-    : log_(log), batch_(batch), token_(random_token()) {
+SharedLog::ChunkedPayload::ChunkedPayload(SharedLog& log, const RecordBatch& batch)
+    : log_(log), batch_(batch), token_(fmt::format("{:016x}", random_u64())) {
   if (!is_uploaded(batch)) return;
   const std::string& bytes = batch.bytes();
   try {
     for (std::size_t offset = 0; offset < bytes.size(); offset += kChunkBytes) {
       ++chunks_;
-      answered(log_.client_.run(kAddChunk, {log_.parcel_key(token_)},
+      answered(log_.client_.run(kAddChunk, {log_.payload_key(token_)},
                                 {bytes.substr(offset, kChunkBytes)}, kLogTimeout));
     }
   } catch (const LogUnavailable&) {
@@ -178,24 +173,25 @@ SharedLog::Parcel::Parcel(SharedLog& log, const RecordBatch& batch)
   }
 }
 
-bool SharedLog::Parcel::is_uploaded(const RecordBatch& batch) {
+bool SharedLog::ChunkedPayload::is_uploaded(const RecordBatch& batch) {
   return batch.bytes().size() > kMostInlineBytes;
 }
 
-SharedLog::Parcel::~Parcel() { withdraw(); }
+SharedLog::ChunkedPayload::~ChunkedPayload() { withdraw(); }
 
-void SharedLog::Parcel::withdraw() {
-  if (chunks_ != 0) log_.client_.run(kWithdrawParcel, {log_.parcel_key(token_)}, {}, kLogTimeout);
+void SharedLog::ChunkedPayload::withdraw() {
+  if (chunks_ != 0) log_.client_.run(kDeletePayload, {log_.payload_key(token_)}, {}, kLogTimeout);
 }
 
-std::optional<LogEntry> SharedLog::append(const Parcel& parcel, const Terms& terms) {
-  const LogEntry covered = terms.covers != nullptr ? *terms.covers : LogEntry{};
+std::optional<LogEntry> SharedLog::append(const ChunkedPayload& payload,
+                                          const AppendConditions& conditions) {
+  const LogEntry covered = conditions.covers != nullptr ? *conditions.covers : LogEntry{};
   Reply reply = client_.run(
-      kAppendEntry, {log_key_, key("parcels"), parcel_key(parcel.token_)},
-      {parcel.token_, parcel.chunks_ == 0 ? parcel.batch_.bytes() : "",
-       std::to_string(parcel.chunks_), std::to_string(parcel.batch_.count() + kEntryWeight),
-       std::to_string(terms.lowest_version), terms.changes_keys ? "1" : "0",
-       terms.keys_token.value_or("*"), std::to_string(covered.sequence), covered.token},
+      kAppendEntry, {log_key_, key("parcels"), payload_key(payload.token_)},
+      {payload.token_, payload.chunks_ == 0 ? payload.batch_.bytes() : "",
+       std::to_string(payload.chunks_), std::to_string(payload.batch_.count() + kEntryWeight),
+       std::to_string(conditions.lowest_version), conditions.changes_keys ? "1" : "0",
+       conditions.keys_token.value_or("*"), std::to_string(covered.sequence), covered.token},
       kLogTimeout);
   if (reply.kind == Reply::Kind::kUnknown) throw UnknownOutcome(reply.text);
   reply = answered(std::move(reply));
@@ -204,19 +200,19 @@ std::optional<LogEntry> SharedLog::append(const Parcel& parcel, const Terms& ter
   return parse_entry(reply);
 }
 
-SharedLog::Turn::Turn(SharedLog& log)
+SharedLog::CompactionLock::CompactionLock(SharedLog& log)
     : log_(log),
-      granted_(log.command({"SET", log.key("turn"), "1", "NX", "PX", kTurnMilliseconds}).text ==
+      granted_(log.command({"SET", log.key("turn"), "1", "NX", "PX", kLockMilliseconds}).text ==
                "OK") {}
 
-SharedLog::Turn::~Turn() {
-  const std::string turn = log_.key("turn");
-  if (granted_) log_.client_.command(turn, {"UNLINK", turn}, kLogTimeout);
+SharedLog::CompactionLock::~CompactionLock() {
+  const std::string lock = log_.key("turn");
+  if (granted_) log_.client_.command(lock, {"UNLINK", lock}, kLogTimeout);
 }
 
 bool SharedLog::discard_if_broken(const LogEntry& entry) {
   return answered(client_.run(
-                      kDiscardBrokenLog, {log_key_, parcel_key(entry.token)},
+                      kDiscardBrokenLog, {log_key_, payload_key(entry.token)},
                       {std::to_string(entry.sequence), entry.token, std::to_string(entry.chunks)},
                       kLogTimeout))
              .integer != 0;
@@ -228,7 +224,7 @@ void SharedLog::sweep() {
   const std::string before = fmt::format("({}", parse_entry(first.elements.front()).version);
   const Reply tokens = command({"ZRANGE", key("parcels"), "-inf", before, "BYSCORE"});
   for (const Reply& token : tokens.elements) {
-    command({"UNLINK", parcel_key(token.text)});
+    command({"UNLINK", payload_key(token.text)});
     command({"ZREM", key("parcels"), token.text});
   }
 }

@@ -68,12 +68,12 @@ class SharedLog {
 
   // A batch made ready for append(). A large one is uploaded, where nobody sees it yet, and is
   // withdrawn unless it is appended.
-  class Parcel {
+  class ChunkedPayload {
    public:
-    Parcel(SharedLog& log, const RecordBatch& batch);
-    ~Parcel();
-    Parcel(const Parcel&) = delete;
-    Parcel& operator=(const Parcel&) = delete;
+    ChunkedPayload(SharedLog& log, const RecordBatch& batch);
+    ~ChunkedPayload();
+    ChunkedPayload(const ChunkedPayload&) = delete;
+    ChunkedPayload& operator=(const ChunkedPayload&) = delete;
 
     static bool is_uploaded(const RecordBatch& batch);
 
@@ -86,22 +86,22 @@ class SharedLog {
     std::size_t chunks_ = 0;
   };
 
-  struct Terms {
+  struct AppendConditions {
     std::int64_t lowest_version = 0;
     bool changes_keys = false;
     std::optional<std::string> keys_token;  // which the head must have
     const LogEntry* covers = nullptr;       // for a checkpoint: up to here the log is dropped
   };
-  // Nothing if the terms were not met.
-  std::optional<LogEntry> append(const Parcel& parcel, const Terms& terms);
+  // Nothing if the conditions were not met.
+  std::optional<LogEntry> append(const ChunkedPayload& payload, const AppendConditions& conditions);
 
   // Keeps hosts from all doing the same large upload. Nothing depends on it for correctness.
-  class Turn {
+  class CompactionLock {
    public:
-    explicit Turn(SharedLog& log);
-    ~Turn();
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
+    explicit CompactionLock(SharedLog& log);
+    ~CompactionLock();
+    CompactionLock(const CompactionLock&) = delete;
+    CompactionLock& operator=(const CompactionLock&) = delete;
     explicit operator bool() const { return granted_; }
 
    private:
@@ -111,13 +111,13 @@ class SharedLog {
 
   // Deletes the log if it still has this entry but not its records. The hosts then write a new one.
   bool discard_if_broken(const LogEntry& entry);
-  // Deletes the parcels of entries that are gone.
+  // Deletes the payloads of entries that are gone.
   void sweep();
 
  private:
   redis::Reply command(std::vector<std::string> words);
   [[nodiscard]] std::string key(std::string_view name) const { return stem_ + std::string(name); }
-  [[nodiscard]] std::string parcel_key(const std::string& token) const {
+  [[nodiscard]] std::string payload_key(const std::string& token) const {
     return key("parcel:" + token);
   }
 

@@ -1,11 +1,11 @@
-#include "store/registry/replica.hpp"
+#include "store/registry/local_replica.hpp"
 
-#include <openssl/rand.h>
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "base/random.hpp"
 #include "limits/registry.hpp"
 #include "store/registry/fleet_identity.hpp"
 #include "store/registry/staged_records.hpp"
@@ -24,15 +24,10 @@ constexpr std::size_t kMostTicketKeys = 32;
 
 }  // namespace
 
-SigningKey random_ticket_key(Instant now) {
-  SigningKey key{.created_at = now};
-  if (RAND_bytes(key.bytes.data(), sizeof key.bytes) != 1)
-    throw std::runtime_error("OpenSSL cannot make a random key for tickets");
-  return key;
-}
+SigningKey random_ticket_key(Instant now) { return {now, random_bytes<sizeof(SecretHash)>()}; }
 
 // All kinds but keys.
-struct Replica::Decoded {
+struct LocalReplica::Decoded {
   std::vector<Tenant> tenants;
   std::vector<Tenant> removed_tenants;
   std::vector<Ban> bans;
@@ -70,8 +65,8 @@ struct Replica::Decoded {
   }
 };
 
-Replica::Replica(StateDatabase& database, Directory& directory, Clock clock,
-                 OnDiskFailure on_failure)
+LocalReplica::LocalReplica(StateDatabase& database, Directory& directory, Clock clock,
+                           OnDiskFailure on_failure)
     : database_(database),
       writer_(database, on_failure),
       directory_(directory),
@@ -89,7 +84,7 @@ Replica::Replica(StateDatabase& database, Directory& directory, Clock clock,
 
 // Sorts them too, which lets SQLite write a large import several times as fast. They are checked
 // before they are saved, so that the database never holds what would stop the next start.
-std::vector<Record> Replica::check_and_take_all_but_keys(std::vector<Record>& records) {
+std::vector<Record> LocalReplica::check_and_take_all_but_keys(std::vector<Record>& records) {
   keep_newest(records);
   std::vector<Record> others;
   std::int64_t highest = 0;
@@ -107,8 +102,8 @@ std::vector<Record> Replica::check_and_take_all_but_keys(std::vector<Record>& re
   return others;
 }
 
-void Replica::apply(std::vector<Record> records, StateDatabase::Write how,
-                    const StateDatabase::Settings& settings) {
+void LocalReplica::apply(std::vector<Record> records, StateDatabase::Write how,
+                         const StateDatabase::Settings& settings) {
   std::vector<Record> others = check_and_take_all_but_keys(records);
   if (!records.empty()) {
     const std::scoped_lock lock(keys_mutex_);
@@ -122,8 +117,8 @@ void Replica::apply(std::vector<Record> records, StateDatabase::Write how,
 }
 
 // Leaves in `keys` only those that changed something.
-void Replica::save_keys(std::vector<Record>& keys, StateDatabase::Write how,
-                        const StateDatabase::Settings& settings) {
+void LocalReplica::save_keys(std::vector<Record>& keys, StateDatabase::Write how,
+                             const StateDatabase::Settings& settings) {
   auto changed_end = keys.begin();
   for (std::span<const Record> rest = keys; !rest.empty();) {
     std::vector<Record> step(rest.begin(), rest.begin() + std::min(rest.size(), kKeysSavedAtOnce));
@@ -135,15 +130,15 @@ void Replica::save_keys(std::vector<Record>& keys, StateDatabase::Write how,
   keys.erase(changed_end, keys.end());
 }
 
-std::int64_t Replica::new_version() {
+std::int64_t LocalReplica::new_version() {
   const std::int64_t now_us = clock_().time_since_epoch().count();
   std::int64_t known = highest_version_;
   while (!highest_version_.compare_exchange_weak(known, std::max(now_us, known + 1))) continue;
   return std::max(now_us, known + 1);
 }
 
-void Replica::apply_own(const RecordBatch& batch, std::int64_t version,
-                        StateDatabase::Settings settings) {
+void LocalReplica::apply_own(const RecordBatch& batch, std::int64_t version,
+                             StateDatabase::Settings settings) {
   settings[kFleetPositionSetting] = "";
   std::vector<Record> records;
   batch.unpack(version, records);
@@ -169,7 +164,7 @@ void Replica::apply_own(const RecordBatch& batch, std::int64_t version,
   has_staged_ = true;
 }
 
-void Replica::merge_staged() {
+void LocalReplica::merge_staged() {
   const std::unique_lock lock(staged_mutex_, std::try_to_lock);
   if (!lock || !has_staged_.exchange(false)) return;
   try {
@@ -180,7 +175,7 @@ void Replica::merge_staged() {
   }
 }
 
-void Replica::tick() {
+void LocalReplica::tick() {
   follow_clock();
   const auto now = std::chrono::steady_clock::now();
   if (now < retry_at_.load()) return;
@@ -189,7 +184,7 @@ void Replica::tick() {
   merge_staged();
 }
 
-std::vector<SecretHash> Replica::ticket_keys() const {
+std::vector<SecretHash> LocalReplica::ticket_keys() const {
   std::vector<SecretHash> keys;
   const std::scoped_lock lock(ticket_mutex_);
   keys.reserve(ticket_keys_.size());
@@ -199,13 +194,13 @@ std::vector<SecretHash> Replica::ticket_keys() const {
   return keys;
 }
 
-Instant Replica::promoted_until(const std::string& tier) const {
+Instant LocalReplica::promoted_until(const std::string& tier) const {
   const std::scoped_lock lock(tiers_mutex_);
   const auto found = promoted_tiers_.find(tier);
   return found == promoted_tiers_.end() ? Instant{} : found->second;
 }
 
-void Replica::show_promoted_tiers(std::span<const PromotedTier> changed) {
+void LocalReplica::show_promoted_tiers(std::span<const PromotedTier> changed) {
   const std::scoped_lock lock(tiers_mutex_);
   for (const PromotedTier& tier : changed) promoted_tiers_[tier.name] = tier.expires_at;
   std::erase_if(promoted_tiers_, [now = clock_()](const auto& tier) { return tier.second <= now; });
@@ -215,12 +210,12 @@ void Replica::show_promoted_tiers(std::span<const PromotedTier> changed) {
   directory_.set_promoted_tiers(std::move(names));
 }
 
-void Replica::show_keys(std::span<const Record> keys) {
+void LocalReplica::show_keys(std::span<const Record> keys) {
   directory_.change_sorted_keys(keys.size(),
                                 [keys](std::size_t index) { return read_key(keys[index]); });
 }
 
-void Replica::show(const Decoded& decoded) {
+void LocalReplica::show(const Decoded& decoded) {
   directory_.put_bans(decoded.bans);
   for (const Ban& ban : decoded.removed_bans) directory_.remove_ban(ban.target, ban.automatic);
   directory_.put_promotions(decoded.promotions);
@@ -236,7 +231,7 @@ void Replica::show(const Decoded& decoded) {
     std::erase_if(ticket_keys_, [&](const SigningKey& key) { return key.bytes == removed.bytes; });
 }
 
-void Replica::follow_clock() {
+void LocalReplica::follow_clock() {
   const std::unique_lock lock(clock_mutex_, std::try_to_lock);
   if (!lock) return;
   const Instant now = clock_();
@@ -246,7 +241,7 @@ void Replica::follow_clock() {
 }
 
 // Also those that the directory still has, since its watchers may have taken them for expired.
-void Replica::recall_unexpired(Instant now) {
+void LocalReplica::recall_unexpired(Instant now) {
   const std::scoped_lock lock(others_mutex_);
   RecordBatch unexpired;
   read_records(
@@ -259,7 +254,7 @@ void Replica::recall_unexpired(Instant now) {
   show(Decoded(records));
 }
 
-void Replica::forget_expired(Instant now) {
+void LocalReplica::forget_expired(Instant now) {
   swept_at_ = now;
   directory_.forget_expired(now);
   show_promoted_tiers({});

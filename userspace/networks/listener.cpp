@@ -1,3 +1,5 @@
+#include "networks/listener.hpp"
+
 #include <fmt/format.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -8,7 +10,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "api/http.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
 
@@ -79,6 +80,13 @@ FileDescriptor bind_tcp(const ListenAddress& address) {
 }
 
 }  // namespace
+
+std::string to_string(const ListenAddress& address) {
+  if (!address.unix_path.empty()) return "unix:" + address.unix_path;
+  const std::string host = to_string(address.address);
+  if (address.address.is_ipv4()) return fmt::format("{}:{}", host, address.port);
+  return fmt::format("[{}]:{}", host, address.port);
+}
 
 FileDescriptor open_listener(const ListenAddress& address) {
   FileDescriptor socket = address.unix_path.empty() ? bind_tcp(address) : bind_unix(address);

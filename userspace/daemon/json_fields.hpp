@@ -9,17 +9,17 @@
 
 namespace headgate {
 
-// The members of a control request. Whatever is wrong with them throws a ControlError that names
+// The members of a control request. Whatever is wrong with them throws an HttpError that names
 // the member.
-class Members {
+class JsonFields {
  public:
   // A member that is not `known` is refused: a misspelt one must not quietly do nothing.
-  Members(const json::value& object, std::initializer_list<std::string_view> known);
+  JsonFields(const json::value& object, std::initializer_list<std::string_view> known);
 
   // Null reads as empty text. Control characters and overlong text are refused.
   [[nodiscard]] std::optional<std::string> text(std::string_view name) const;
   [[nodiscard]] std::string required_text(std::string_view name) const;
-  // False if it is absent.
+  // False if it is absent or null.
   [[nodiscard]] bool flag(std::string_view name) const;
   [[nodiscard]] const json::array& list(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return object_->contains(name); }

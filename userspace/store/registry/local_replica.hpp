@@ -21,10 +21,11 @@ SigningKey random_ticket_key(Instant now);
 
 // This host's records: they last in the database and show in the directory. Any thread may call,
 // and a change of keys, however large, holds up no other kind.
-class Replica {
+class LocalReplica {
  public:
   // Fills the directory.
-  Replica(StateDatabase& database, Directory& directory, Clock clock, OnDiskFailure on_failure);
+  LocalReplica(StateDatabase& database, Directory& directory, Clock clock,
+               OnDiskFailure on_failure);
 
   // For what the fleet has. The keys are saved in steps and the settings last, so after a crash it
   // must be applied again. Throws DamagedRecord, and then nothing has changed.
