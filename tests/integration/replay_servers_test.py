@@ -131,10 +131,7 @@ def sent_no_request(port):
         return probe.recv(100)
 
 
-@pytest.mark.parametrize(
-    "server",
-    [pytest.param(name, marks=() if name == "nginx" else pytest.mark.extended) for name in SERVERS],
-)
+@pytest.mark.parametrize("server", SERVERS)
 def test_logs_as_real_servers_write_them(replay, tmp_path, cleanup, server):
     port = free_port()
     template, (program, *words), logs = SERVERS[server]
