@@ -203,6 +203,13 @@ def test_a_short_secret_needs_force(daemon, secret):
     assert daemon.check(api_key=secret).json["tier"] == "pro"
 
 
+def test_a_key_that_expires_later_needs_force(daemon):
+    text = "key,tier,expires_at\nlong-enough-secret-a,pro,2099-01-01T00:00:00Z\n"
+    assert ("no expiry" in import_keys(daemon, text).stderr, listed(daemon)) == (True, [])
+    assert "expire later: 1" in import_keys(daemon, text, "--force").stderr
+    assert len(listed(daemon)) == 1
+
+
 def test_a_secret_in_the_wrong_place_is_not_repeated(daemon):
     known = daemon.cli_json("key", "add", "--id", "k1")["secret"]
     unknown = known[::-1]

@@ -62,7 +62,11 @@ def test_after_a_clean_stop_the_database_file_is_complete(start_daemon, make_dae
     copy = make_daemon(POLICY)
     copy.state_dir.mkdir()
     shutil.copy(daemon.state_dir / "state.db", copy.state_dir)
+    file = copy.state_dir / "state.db"
+    file.chmod(0o644)
+    assert "into an empty folder" in daemon.cli("restore", file, check=False).stderr
     assert (totals(copy.start()), used(copy, "user:u")) == ((5, 0, 0), {"quota": 7})
+    assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
 
 DAMAGE = {
@@ -213,13 +217,15 @@ def test_a_host_of_another_fleet_writes_nothing_until_it_joins(start_redis, star
     staging.start()
     assert theirs.info("persistence")["rdb_changes_since_last_save"] == changes
 
-    backup = staging.cli_json("fleet", "join")["backup"]
+    assert "/v1/backup" in staging.control("POST", "/v1/fleet/join").json["detail"]
+    joined = staging.cli_json("fleet", "join")
+    assert 'key "k0"' in joined["warnings"][0]
     wait_until_in_step(staging, production.start())
     assert totals(staging) == totals(production) == (1, 0, 0)
     assert used(production, "user:u") == {"quota": 0}
     assert "no other fleet" in staging.cli("fleet", "join", check=False).stderr
     alone = start_daemon(POLICY)
-    alone.cli("restore", backup)
+    alone.cli("restore", joined["backup"])
     assert totals(alone) == (3, 0, 1)
 
 

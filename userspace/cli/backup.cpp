@@ -124,7 +124,7 @@ void fleet_join(const Invocation& invocation) {
   json::value result;
   try {
     result = ask_daemon(invocation, "POST", "/v1/fleet/join",
-                        json::object{{"merge", invocation.has("merge")}});
+                        json::object{{"merge", invocation.has("merge")}, {"backed_up", true}});
   } catch (const Conflict&) {
     std::filesystem::remove(path);
     throw;

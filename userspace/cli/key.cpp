@@ -59,6 +59,9 @@ void key_import(const Invocation& invocation) {
     lines.push_back(row.line);
   });
   request += "]}";
+  if (!warnings.empty() && !invocation.has("force"))
+    throw InputError({path}, "the file has keys that expire later, and a stored key has no expiry",
+                     "--force imports them as lasting keys; nothing was imported");
   try {
     json::value result =
         json::parse(exchange_with_daemon(invocation, "PATCH", "/v1/keys", request));

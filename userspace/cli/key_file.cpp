@@ -213,8 +213,10 @@ Warnings read_key_file(const std::string& path, const std::function<void(const K
     if (!key.secret.empty() || !key.id.value_or("").empty()) visit(key);
   }
   if (!columns) {
-    throw InputError({path, 1}, "no header names the columns key and tier",
-                     "start the file with the line key,tier; id and tenant are optional");
+    throw InputError(
+        {path, 1}, "no header names the columns key and tier",
+        "start the file with the line key,tier, renaming a column such as plan to tier; id "
+        "and tenant are optional");
   }
   if (line_above_header != 0) {
     throw InputError({path, line_above_header}, "this row may hold a key, but is above the header",

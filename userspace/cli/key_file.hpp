@@ -21,7 +21,8 @@ struct KeyRow {
 };
 
 // CSV with a header, as a spreadsheet or a database saves it. Throws InputError, possibly after the
-// last row, and never shows a row in it: rows hold secrets.
+// last row, and never shows a row in it: rows hold secrets. It warns only of keys that expire
+// later.
 Warnings read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit);
 
 }  // namespace headgate::cli

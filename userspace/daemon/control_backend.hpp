@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -42,8 +43,8 @@ class ControlBackend {
   virtual std::string back_up(bool with_quotas) = 0;
   // Returns the counts. Throws InputError for a backup that it refuses.
   virtual json::object restore(std::string bytes, bool force) = 0;
-  // Returns false if there is no other fleet to join.
-  virtual bool join_fleet(bool merge) = 0;
+  // Returns what was dropped, or nothing if there is no other fleet to join.
+  virtual std::optional<Warnings> join_fleet(bool merge) = 0;
 
  protected:
   ~ControlBackend() = default;

@@ -40,11 +40,18 @@ std::string restore(Control& control, const ControlCall& call, std::string& body
 }
 
 json::value join_fleet(Control& control, const ControlCall& call) {
-  const bool merge = JsonFields(call.body, {"merge"}).flag("merge");
-  if (!control.backend.join_fleet(merge))
+  const JsonFields fields(call.body, {"merge", "backed_up"});
+  // The daemon has given up the right to make files, so it cannot leave a backup itself.
+  if (!fields.flag("backed_up"))
+    throw HttpError::invalid(
+        "joining may drop this host's keys: save GET /v1/backup?quotas=false first, "
+        R"(then send "backed_up": true)");
+  const auto dropped = control.backend.join_fleet(fields.flag("merge"));
+  if (!dropped)
     throw HttpError(409, "conflict", "there is no other fleet to join: this host is in its own");
-  spdlog::info("joined the fleet merge={}", merge);
-  return json::object{{"keys", control.directory.sizes().keys}};
+  spdlog::info("joined the fleet merge={}", fields.flag("merge"));
+  return {{"keys", control.directory.sizes().keys},
+          {"warnings", json::array(dropped->begin(), dropped->end())}};
 }
 
 }  // namespace headgate::control_routes

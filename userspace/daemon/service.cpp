@@ -175,7 +175,7 @@ json::object Service::restore(std::string bytes, bool force) {
   return restore_backup(std::move(backup), directory_, *registry_, counters_);
 }
 
-bool Service::join_fleet(bool merge) {
+std::optional<Warnings> Service::join_fleet(bool merge) {
   if (merge) return registry_->join(OwnRecords::kMerge, [] {});
   return registry_->join(OwnRecords::kDrop, [this] { counters_.discard_quotas(); });
 }

@@ -48,7 +48,7 @@ class Service final : ControlBackend {
   [[nodiscard]] AddressSet store_addresses() const override { return keeper_.store_addresses(); }
   std::string back_up(bool with_quotas) override;
   json::object restore(std::string bytes, bool force) override;
-  bool join_fleet(bool merge) override;
+  std::optional<Warnings> join_fleet(bool merge) override;
 
   ApiProbes api_probes();
   // Takes the policy that the keeper has made of changed files.

@@ -54,8 +54,10 @@ Warnings check_tiers_in_use(const Directory& directory, const TierNames& before,
       warnings.push_back(finding + "; on this host they count as having no tier");
   }
   if (removed.empty()) return warnings;
-  throw InputError(fmt::format("{}", fmt::join(removed, "; ")),
-                   "keep the tier until `key set`, `key import` or `tenant set` has moved them");
+  throw InputError(
+      fmt::format("{}", fmt::join(removed, "; ")),
+      "put the tier back, and remove it once `key set`, `key import` or `tenant set` has "
+      "moved them on the running daemon");
 }
 
 TierNames tiers_of_last_run(StateDatabase& database) {

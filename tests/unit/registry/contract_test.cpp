@@ -65,6 +65,24 @@ TEST_P(AnyRegistry, RemovalsSayWhetherThereWasOneAndLast) {
   EXPECT_EQ(host->tier_of("a"), "pro");
 }
 
+TEST_P(AnyRegistry, APromotionEndsWithItsKeyOrItsKeysTier) {
+  for (const std::string id : {"removed", "revoked", "moved", "same"}) {
+    host->put(key_named(id, "pro"));
+    host->put(Promotion{prefix_of("192.0.2.1"), "pro", "key:" + id, host->now() + 1h});
+  }
+  host->registry->remove_key("removed");
+  AccountChanges import;
+  import.keys.add({.id = "revoked", .removed = true});
+  import.keys.add(KeyChange::put(key_named("moved", "free")));
+  import.keys.add(KeyChange::put(key_named("same", "pro")));
+  host->registry->change(std::move(import));
+  for (int starts = 0; starts < 2; ++starts) {
+    EXPECT_THAT(host->directory->promotions(host->now()),
+                testing::ElementsAre(testing::Field(&Promotion::caller, "key:same")));
+    host->start();
+  }
+}
+
 TEST_P(AnyRegistry, AConflictStoresNothing) {
   const auto with_secret_of = [](const std::string& id, const std::string& other) {
     return ApiKey{.id = id, .secret_hash = key_named(other).secret_hash, .tier = id};

@@ -300,7 +300,8 @@ TEST_F(Fleet, AHostWithKeysOfItsOwnAddsThemAndOverridesNothing) {
   newcomer.policy.redis = policy;
   newcomer.start();
   EXPECT_THAT(newcomer.registry->failure(), HasSubstr("another fleet"));
-  EXPECT_TRUE(newcomer.registry->join(OwnRecords::kMerge, [] {}));
+  EXPECT_THAT(newcomer.registry->join(OwnRecords::kMerge, [] {}).value(),
+              testing::ElementsAre(HasSubstr(R"(key "both", key "old-name")")));
 
   ASSERT_TRUE(member.learns("mine", "own"));
   for (const Host* host : {&member, static_cast<const Host*>(&newcomer)}) {

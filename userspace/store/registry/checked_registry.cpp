@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <numeric>
 #include <string>
@@ -79,14 +80,20 @@ void CheckedRegistry::change(AccountChanges changes) {
   constexpr std::size_t kKeysWorthTrimming = 100'000;
   require_room(0, changes.keys.size(), kMaxKeys, "keys");
   const Instant now = clock_();
+  std::vector<Promotion> ended;
+  if (directory_.sizes().promotions != 0) {
+    for (std::size_t index = 0; index < changes.keys.size(); ++index)
+      std::ranges::move(promotions_ended_by(changes.keys[index], now), std::back_inserter(ended));
+  }
   RecordBatch batch = pack_distinct_keys(std::exchange(changes.keys, {}), now);
   // The list's memory goes back before the directory's new table takes more.
   if (batch.count() > kKeysWorthTrimming) malloc_trim(0);
   for (const Tenant& tenant : changes.tenants) batch.put(tenant);
   for (const Ban& ban : changes.bans) batch.put(ban, now);
+  for (const Promotion& promotion : ended) batch.remove(promotion);
   if (batch.count() == 0) return;
 
-  const bool only_keys = changes.tenants.empty() && changes.bans.empty();
+  const bool only_keys = changes.tenants.empty() && changes.bans.empty() && ended.empty();
   commit(batch, only_keys ? Change::kKeys : Change::kEverything, [&] {
     check_keys(batch);
     const auto new_tenants = std::ranges::count_if(changes.tenants, [&](const Tenant& tenant) {
@@ -96,6 +103,18 @@ void CheckedRegistry::change(AccountChanges changes) {
     check_room_for(changes.bans, now);
     return true;
   });
+}
+
+// A promotion was earned by one secret in one tier. A key that still deserves it earns it again.
+std::vector<Promotion> CheckedRegistry::promotions_ended_by(const KeyChange& key,
+                                                            Instant now) const {
+  std::vector<Promotion> promotions = directory_.promotions_of(fmt::format("key:{}", key.id), now);
+  if (promotions.empty() || key.removed) return promotions;
+  const auto held = directory_.key_by_id(key.id);
+  if (held && held->secret_hash == key.secret_hash && held->tier == key.tier &&
+      held->tenant == key.tenant)
+    promotions.clear();
+  return promotions;
 }
 
 // A key may take the secret of another only if the batch changes that one too.
@@ -173,9 +192,13 @@ void CheckedRegistry::put_promotions(std::span<const Promotion> promotions) {
 }
 
 bool CheckedRegistry::remove_key(std::string_view id) {
+  const Instant now = clock_();
   RecordBatch batch;
-  batch.remove(RecordKind::kKey, id, clock_());
-  return commit(batch, Change::kKeys, [&] { return directory_.key_by_id(id).has_value(); })
+  batch.remove(RecordKind::kKey, id, now);
+  for (const Promotion& promotion : promotions_ended_by({.id = id, .removed = true}, now))
+    batch.remove(promotion);
+  return commit(batch, batch.count() == 1 ? Change::kKeys : Change::kEverything,
+                [&] { return directory_.key_by_id(id).has_value(); })
       .has_value();
 }
 

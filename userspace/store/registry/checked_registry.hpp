@@ -46,6 +46,7 @@ class CheckedRegistry : public ManagedRegistry {
   Clock clock_;
 
  private:
+  [[nodiscard]] std::vector<Promotion> promotions_ended_by(const KeyChange& key, Instant now) const;
   void check_keys(const RecordBatch& batch) const;
   void check_room_for(std::span<const Ban> bans, Instant now) const;
 };

@@ -78,7 +78,7 @@ LocalReplica::LocalReplica(StateDatabase& database, Directory& directory, Clock 
   std::vector<Record> records;
   stored.unpack(0, records);
   show(Decoded(check_and_take_all_but_keys(records)));
-  show_keys(records);
+  show_keys(std::move(records));
   forget_expired(clock_read_at_);
 }
 
@@ -108,7 +108,7 @@ void LocalReplica::apply(std::vector<Record> records, StateDatabase::Write how,
   if (!records.empty()) {
     const std::scoped_lock lock(keys_mutex_);
     save_keys(records, how, others.empty() ? settings : StateDatabase::Settings());
-    show_keys(records);
+    show_keys(std::move(records));
     if (others.empty()) return;
   }
   const std::scoped_lock lock(others_mutex_);
@@ -158,7 +158,7 @@ void LocalReplica::apply_own(const RecordBatch& batch, std::int64_t version,
   }
   const Decoded others(check_and_take_all_but_keys(records));
   std::unique_lock lock(keys_mutex_);
-  show_keys(records);
+  show_keys(std::move(records));
   lock = std::unique_lock(others_mutex_);
   show(others);
   has_staged_ = true;
@@ -210,9 +210,24 @@ void LocalReplica::show_promoted_tiers(std::span<const PromotedTier> changed) {
   directory_.set_promoted_tiers(std::move(names));
 }
 
-void LocalReplica::show_keys(std::span<const Record> keys) {
-  directory_.change_sorted_keys(keys.size(),
-                                [keys](std::size_t index) { return read_key(keys[index]); });
+void LocalReplica::show_keys(std::vector<Record> keys) {
+  // The old table and the new are both in memory next, so only what the new one needs is kept.
+  struct Extents {
+    const char* id;
+    const char* value;
+    std::uint32_t id_bytes;
+    std::uint32_t value_bytes;
+  };
+  std::vector<Extents> extents;
+  extents.reserve(keys.size());
+  for (const Record& key : std::exchange(keys, {})) {
+    extents.push_back({key.id.data(), key.value.data(), static_cast<std::uint32_t>(key.id.size()),
+                       static_cast<std::uint32_t>(key.value.size())});
+  }
+  directory_.change_sorted_keys(extents.size(), [&](std::size_t index) {
+    const Extents& key = extents[index];
+    return read_key({RecordKind::kKey, {key.id, key.id_bytes}, {key.value, key.value_bytes}});
+  });
 }
 
 void LocalReplica::show(const Decoded& decoded) {

@@ -59,7 +59,7 @@ class LocalReplica {
   std::vector<Record> check_and_take_all_but_keys(std::vector<Record>& records);
   void save_keys(std::vector<Record>& keys, StateDatabase::Write how,
                  const StateDatabase::Settings& settings);
-  void show_keys(std::span<const Record> keys);
+  void show_keys(std::vector<Record> keys);
   void show(const Decoded& decoded);
   void show_promoted_tiers(std::span<const PromotedTier> changed);
   void recall_unexpired(Instant now);

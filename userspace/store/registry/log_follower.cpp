@@ -150,7 +150,7 @@ ForeignFleet LogFollower::foreign_fleet() const {
           : "this Redis belongs to another fleet, which lacks this host's keys, tenants or bans")};
 }
 
-void LogFollower::join(OwnRecords own) {
+Warnings LogFollower::join(OwnRecords own) {
   Download fleet = download_everything();
   if (fleet.unreadable) throw LogUnavailable(kLogRewritten);
   const FoundLog found{address_, fleet.last.log_born_at, fleet.records};
@@ -169,6 +169,7 @@ void LogFollower::join(OwnRecords own) {
   settings[kFleetPositionSetting] = "";
   replica_.apply(std::move(differences.incoming), StateDatabase::Write::kOwn, settings);
   refusal_.reset();
+  return differences.dropped;
 }
 
 // Moves `last` on if nobody else wrote meanwhile.

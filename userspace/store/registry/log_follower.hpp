@@ -38,7 +38,8 @@ class LogFollower {
   bool append(const RecordBatch& batch, const SharedLog::ChunkedPayload& payload,
               SharedLog::AppendConditions conditions);
   // After catch_up() has thrown ForeignFleet: makes the replica one of that fleet.
-  void join(OwnRecords own);
+  // Returns what it has dropped.
+  Warnings join(OwnRecords own);
   // The last entry that the replica has, with all before it.
   [[nodiscard]] const LogEntry& position() const { return position_; }
 

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "base/input_error.hpp"
 #include "limits/registry.hpp"
 #include "store/registry/key_list.hpp"
 
@@ -37,8 +39,11 @@ class ManagedRegistry : public Registry {
   virtual void watch_membership(const MembershipWatcher& /*watcher*/) {}
 
   // Makes this host one of the fleet in the shared store, and calls `joined` before the watcher
-  // hears of it. Returns false if there is no other fleet to join.
-  virtual bool join(OwnRecords /*own*/, const std::function<void()>& /*joined*/) { return false; }
+  // hears of it. Returns what it has dropped, or nothing if there is no other fleet to join.
+  virtual std::optional<Warnings> join(OwnRecords /*own*/,
+                                       const std::function<void()>& /*joined*/) {
+    return std::nullopt;
+  }
 };
 
 }  // namespace headgate

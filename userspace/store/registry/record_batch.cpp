@@ -177,8 +177,17 @@ void RecordBatch::remove_bans(const Prefix& target, Instant now) {
   remove(RecordKind::kAutomaticBan, prefix_id(target), now);
 }
 
+void RecordBatch::remove(const Promotion& promotion) {
+  add({.kind = RecordKind::kPromotion,
+       .id = prefix_id(promotion.client).append(promotion.caller),
+       .keep_until_us = keep_until(promotion.expires_at)});
+}
+
 void RecordBatch::unpack(std::int64_t version, std::vector<Record>& records) const {
-  if (records.empty()) records.reserve(count_);
+  // Doubling its way up to a large batch would take half as much memory again.
+  std::size_t count = 0;
+  visit_packed_records(bytes_, [&](const Record& /*record*/) { ++count; });
+  if (count > records.size()) records.reserve(records.size() + count);
   visit_packed_records(bytes_, [&](const Record& record) {
     records.push_back(record);
     if (record.version == 0) records.back().version = version;

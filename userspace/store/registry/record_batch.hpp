@@ -54,6 +54,7 @@ class RecordBatch {
   void put(const SigningKey& key);
   void put(const PromotedTier& tier);
   void remove(RecordKind kind, std::string_view id, Instant now);
+  void remove(const Promotion& promotion);
   void remove_bans(const Prefix& target, Instant now);
 
   // Appends views into this batch. Records without a version get this one.

@@ -92,13 +92,14 @@ class RedisRegistry final : public CheckedRegistry {
     membership_watcher_ = watcher;
   }
 
-  bool join(OwnRecords own, const std::function<void()>& joined) override {
+  std::optional<Warnings> join(OwnRecords own, const std::function<void()>& joined) override {
     const std::scoped_lock lock(mutex_);
+    Warnings dropped;
     try {
       follower_.catch_up();
-      return false;
+      return std::nullopt;
     } catch (const ForeignFleet&) {
-      follower_.join(own);
+      dropped = follower_.join(own);
     }
     joined();
     try {
@@ -107,7 +108,7 @@ class RedisRegistry final : public CheckedRegistry {
     } catch (const LogUnavailable& error) {
       note_failure(error.what());  // it has joined all the same
     }
-    return true;
+    return dropped;
   }
 
   void announce_promoted_tiers(const std::vector<std::string>& tiers) override {

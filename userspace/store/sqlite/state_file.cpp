@@ -46,6 +46,11 @@ bool means_damage(const Error& error) {
 void create_private_file(const std::filesystem::path& path) {
   const FileDescriptor file(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
   if (!file) throw_errno("open " + printable(path.native()));
+  // One that was copied in may be open to all. Only its owner may change that.
+  struct stat status{};
+  if (::fstat(file.get(), &status) == 0 && (status.st_mode & (S_IRWXG | S_IRWXO)) != 0 &&
+      ::fchmod(file.get(), S_IRUSR | S_IWUSR) != 0)
+    spdlog::warn("{} is open to other users", printable(path.native()));
 }
 
 void StateFile::Closer::operator()(sqlite3* database) const noexcept { sqlite3_close(database); }
