@@ -97,6 +97,13 @@ def test_a_vast_ban_needs_force_however_it_is_given(daemon, targets):
     assert forced.json["banned"] == len(targets)
 
 
+def test_a_mistyped_length_bans_nothing(daemon):
+    refused = daemon.cli("ban", "198.51.100.9/8", check=False)
+    assert (refused.returncode, "198.0.0.0/8" in refused.stderr) == (2, True)
+    daemon.cli("ban", "198.51.100.9/24")
+    assert [ban["target"] for ban in daemon.cli_json("bans")["bans"]] == ["198.51.100.0/24"]
+
+
 def test_edge_allow_lifts_a_ban_on_requests_too(start_daemon):
     daemon = start_daemon("edge: {allow: [192.0.2.1]}")
     daemon.cli("ban", "192.0.2.0/24")

@@ -119,6 +119,9 @@ def test_a_secret_given_as_a_subject_is_not_repeated(start_daemon):
                 shown += done.stdout + done.stderr
         for member in ("tier", "ip", secret):
             shown += daemon.check(**{"user": "u", member: secret}).body.decode()
+    for member in ("key_id", "user"):
+        shown += daemon.check(**{member: live, "cost": 1000}).body.decode()
     daemon.stop()
+    assert daemon.log.count("refused subject") == 2
     assert "key:a" in shown and "counters reset" in daemon.log
     assert live not in shown + daemon.log and removed not in shown + daemon.log

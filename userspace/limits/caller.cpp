@@ -24,6 +24,13 @@ void set_tenant_user(std::string& subject, std::string_view tenant, std::string_
   subject.append("/").append(user);
 }
 
+// An application that sends a key's secret as an id would have it in logs, reports and Redis.
+std::optional<ApiKey> key_sent_as_id(std::string_view id, const Directory& directory) {
+  constexpr std::size_t kShortestUsualSecretBytes = 16;
+  if (id.size() < kShortestUsualSecretBytes) return std::nullopt;
+  return directory.key_by_secret(hash_secret(id));
+}
+
 const Tier* find_tier(const Policy& policy, std::string_view name) {
   const auto found = policy.tiers.find(name);
   return found == policy.tiers.end() ? nullptr : &found->second;
@@ -65,16 +72,22 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
     set_subject(ip, "ip:", to_string(client_prefix(client->address, policy.clients.ipv6_prefix)));
 
   std::optional<ApiKey> named;
-  if (offered == nullptr && !request.key_id.empty()) named = directory.key_by_id(request.key_id);
+  if (offered == nullptr && !request.key_id.empty()) {
+    named = directory.key_by_id(request.key_id);
+    if (!named) named = key_sent_as_id(request.key_id, directory);
+  }
+  const std::optional<ApiKey> users_key = key_sent_as_id(request.user, directory);
+  const std::string stand_in = users_key ? "key:" + users_key->id : "";
+  const std::string_view user_id = users_key ? std::string_view(stand_in) : request.user;
   const ApiKey* known = named ? &*named : offered;
   const std::string_view tenant_id =
       request.tenant.empty() && known != nullptr ? std::string_view(known->tenant) : request.tenant;
   set_subject(key, "key:", known != nullptr ? std::string_view(known->id) : request.key_id);
-  set_subject(user, "user:", request.user);
+  set_subject(user, "user:", user_id);
   former_user.clear();
   if (!user.empty() && !tenant_id.empty()) {
     former_user.swap(user);
-    set_tenant_user(user, tenant_id, request.user);
+    set_tenant_user(user, tenant_id, user_id);
   }
   set_subject(tenant, "tenant:", tenant_id);
   target.clear();

@@ -207,8 +207,10 @@ void normalise_path(std::string_view path, std::string& out) {
 }
 
 PathPattern::PathPattern(std::string_view written) : takes_the_rest_(written.ends_with('*')) {
-  const bool ends_in_prefix = takes_the_rest_ && !written.ends_with("/*");
-  if (takes_the_rest_) written.remove_suffix(ends_in_prefix ? 1 : 2);
+  // As in Express and Next.js, "/:rest*" is any number of segments, like "/*".
+  const std::string_view last = written.substr(std::min(written.rfind('/'), written.size()));
+  const bool ends_in_prefix = takes_the_rest_ && last != "/*" && !last.starts_with("/:");
+  if (takes_the_rest_) written.remove_suffix(ends_in_prefix ? 1 : last.size());
   if (written.empty()) return;
   std::string normal;
   for_each_segment(written, [&](std::string_view text) {

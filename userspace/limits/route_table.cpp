@@ -46,7 +46,10 @@ bool RouteTable::read_methods(const CheckRequest& request) {
   std::string_view query =
       request.path.substr(std::min(request.path.find('?'), request.path.size()));
   if (query.find('%') != std::string_view::npos) query = decoded_query_ = percent_decoded(query);
-  if (query.find("_method") == std::string_view::npos) query = {};
+  // A browser's preflight repeats the query of the request to come, and no framework overrides it.
+  if (query.find("_method") == std::string_view::npos ||
+      equal_ignoring_case(request.method, "OPTIONS"))
+    query = {};
   while (!query.empty()) {
     std::string_view parameter = take_item(query, "?&;#");
     const std::string_view name = take_item(parameter, "=");

@@ -56,11 +56,7 @@ void identify_subject(std::string_view subject, const Policy& policy, const Dire
                        "a subject is key:ID, user:ID, tenant:ID, tenant-user:TENANT/USER, "
                        "ip:ADDRESS or target:NAME");
   }
-  // An operator who pastes a secret means its key, and the answer must not repeat it.
-  const auto by_secret = kind == "key" && !directory.key_by_id(id)
-                             ? directory.key_by_secret(hash_secret(id))
-                             : std::nullopt;
-  caller.identify(request, by_secret ? &*by_secret : nullptr, policy, directory);
+  caller.identify(request, nullptr, policy, directory);
   // A tenant has counters of its own, which are not its key's or user's to show or reset.
   if (caller.is != Per::kTenant) caller.tenant.clear();
   if (kind != "target") return;

@@ -38,6 +38,7 @@ void check_pattern_segment(std::string_view segment, const Value& value, const C
     if (name.ends_with('*')) name.remove_suffix(1);
     const auto* end = std::ranges::find_if_not(name, is_name_character);
     if (end == name.end()) return;
+    while (end != name.begin() && end[-1] == '-') --end;
     value.fail(fmt::format("path {} has more than a name after the colon", value.quoted()),
                fmt::format("a variable matches one whole segment, whatever is in it: write :{}, or "
                            "end the path with * to match the rest",

@@ -20,6 +20,7 @@ routes:
   - {name: static, path: /static/*, exempt: true}
   - {name: peek, path: /items/*, methods: [GET], exempt: true}
   - {name: hooks, path: /hooks/*, tier_limits: false, limits: [500/h]}
+  - {name: docs, path: /docs/:page*, exempt: true}
   - {name: cheap, path: /cheap, cost: 0}
   - {name: search, path: /search/*, cost: 5}
   - {name: login, path: /login, limits: [2/h]}
@@ -71,6 +72,7 @@ TEST_P(Readings, MustAllAgreeOnLeniency) {
     EXPECT_THAT(charged(path), ElementsAre("free-h=49", "hooks-h=499")) << path;
   for (const char* path : {"/static/a.b/.well-known//c%2Fd", "/caf%C3%A9/a%20b"})
     EXPECT_THAT(charged(path), IsEmpty()) << path;
+  for (const char* path : {"/docs", "/docs/a/b"}) EXPECT_THAT(charged(path), IsEmpty()) << path;
   EXPECT_THAT(charged("/cheap"), ElementsAre("free-h=50"));
   EXPECT_THAT(charged("/x/../cheap"), ElementsAre("free-h=49"));
   EXPECT_THAT(charged("/search/../cheap"), ElementsAre("free-h=45"));
@@ -103,7 +105,7 @@ TEST_P(Readings, OnlyAPreflightIsFreeAndOnlySoOften) {
     return CheckRequest{.ip = ip, .method = "OPTIONS", .path = path, .preflight = preflight};
   };
   EXPECT_EQ(allowed_of(20, options("192.0.2.1", "/login", false)), 2);
-  EXPECT_EQ(allowed_of(300, options("192.0.2.1", "/login", true)), 300);
+  EXPECT_EQ(allowed_of(300, options("192.0.2.1", "/login?_method=PUT", true)), 300);
   EXPECT_EQ(allowed_of(700, options("192.0.2.1", "/login", std::nullopt)), 300);
   EXPECT_THAT(check(options("192.0.2.1", "/a", true)).violated, ElementsAre("preflights"));
   EXPECT_TRUE(check(options("192.0.2.1", "/static/a", true)).allowed());
