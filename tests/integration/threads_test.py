@@ -46,7 +46,7 @@ def administer(daemon):
     for method, path in [("POST", "/v1/reload"), ("GET", "/v1/top"), ("GET", "/v1/usage/key:k1")]:
         assert daemon.control(method, path).status == 200
     assert daemon.request("GET", "/metrics").status == 200
-    for words in ["key add --id k1", "ban 203.0.113.0/24", "key remove k1", "unban 203.0.113.0/24"]:
+    for words in ["key add --id k9", "ban 203.0.113.0/24", "key remove k9", "unban 203.0.113.0/24"]:
         daemon.cli(*words.split())
 
 

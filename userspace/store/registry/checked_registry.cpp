@@ -105,14 +105,13 @@ void CheckedRegistry::change(AccountChanges changes) {
   });
 }
 
-// A promotion was earned by one secret in one tier. A key that still deserves it earns it again.
+// A promotion was earned in one tier, which is the key's own or else its tenant's.
 std::vector<Promotion> CheckedRegistry::promotions_ended_by(const KeyChange& key,
                                                             Instant now) const {
   std::vector<Promotion> promotions = directory_.promotions_of(fmt::format("key:{}", key.id), now);
   if (promotions.empty() || key.removed) return promotions;
   const auto held = directory_.key_by_id(key.id);
-  if (held && held->secret_hash == key.secret_hash && held->tier == key.tier &&
-      held->tenant == key.tenant)
+  if (held && held->tier == key.tier && (!key.tier.empty() || held->tenant == key.tenant))
     promotions.clear();
   return promotions;
 }
