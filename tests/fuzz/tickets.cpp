@@ -5,9 +5,9 @@ namespace headgate::fuzz {
 namespace {
 
 bool check_ticket(std::string_view bytes) {
-  static TicketSeal ours(SecretHash{1});
-  static TicketSeal theirs(SecretHash{2});
-  require(!ours.open(bytes), "no text opens unless it was sealed");
+  static TicketSigner ours(SecretHash{1});
+  static TicketSigner theirs(SecretHash{2});
+  require(!ours.open(bytes), "no text opens unless it was signed");
   const auto ticket = unpack_ticket(bytes);
   if (!ticket) return false;
 
@@ -18,8 +18,8 @@ bool check_ticket(std::string_view bytes) {
           "part of a ticket is none");
 
   std::string text;
-  ours.seal(*ticket, text);
-  require(ours.open(text) == ticket, "a sealed ticket opens");
+  ours.sign(*ticket, text);
+  require(ours.open(text) == ticket, "a signed ticket opens");
   require(!theirs.open(text), "another key does not open it");
   require(!ours.open(text + "=") && !ours.open(" " + text), "nothing can be added to it");
   char& letter = text[ticket->serial % text.size()];
@@ -37,9 +37,12 @@ Target tickets() {
   ticket.entries = {{1, "key:k1", 5, 9}, {2, "key:k1", 0, -1}, {UINT64_MAX, "ip:192.0.2.1", 1, 0}};
   std::string charged;
   pack_ticket(ticket, charged);
-  std::string sealed;
-  TicketSeal(SecretHash{3}).seal(ticket, sealed);
-  return {"tickets", check_ticket, {bare, charged, sealed}, {".", "=", "\x80", "\xff\xff\xff\xff"}};
+  std::string signed_text;
+  TicketSigner(SecretHash{3}).sign(ticket, signed_text);
+  return {"tickets",
+          check_ticket,
+          {bare, charged, signed_text},
+          {".", "=", "\x80", "\xff\xff\xff\xff"}};
 }
 
 }  // namespace headgate::fuzz

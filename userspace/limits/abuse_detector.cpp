@@ -26,8 +26,8 @@ struct AbuseDetector::Strike {
   PolicyPtr policy;  // holds the limit
   Address address;
   bool behind_proxy = false;
-  Transaction count;
-  Transaction known_use;
+  ChargeRequest count;
+  ChargeRequest known_use;
 };
 
 bool AbuseDetector::RecentlyDone::is_due(std::size_t hash, Instant now, Micros interval) {
@@ -73,10 +73,10 @@ void AbuseDetector::watch_for_ban(const DecisionEvent& event) {
       !marked_as_known_.is_due(std::hash<std::string_view>()(event.client_subject), event.at,
                                kKnownUseRenewal))
     return;
-  const auto mark = std::make_shared<Transaction>(Transaction{
+  const auto mark = std::make_shared<ChargeRequest>(ChargeRequest{
       .charges = {
           {.limit = &kKnownUse, .subject = std::string(event.client_subject), .amount = 1}}});
-  counters_.charge(*mark, [mark] {});
+  counters_.charge(*mark, [mark](const ChargeResult&) {});
 }
 
 // Refusals are counted in the store, so spreading them over a fleet gains an abuser nothing.
@@ -85,25 +85,26 @@ void AbuseDetector::count_strike(const DecisionEvent& event) {
       std::make_shared<Strike>(Strike{policy_, event.client->address, event.client->behind_proxy});
   strike->count.charges.push_back(
       {.limit = &policy_->bans->after, .subject = std::string(event.client_subject), .amount = 1});
-  counters_.charge(strike->count, [this, strike] {
-    const Charge& counted = strike->count.charges.front();
-    if (counted.remaining > 0) return;
-    strike->known_use = {.charges = {{.limit = &kKnownUse, .subject = counted.subject}},
-                         .dry_run = true};
-    counters_.charge(strike->known_use, [this, strike] { report_abuser(strike); });
+  counters_.charge(strike->count, [this, strike](const ChargeResult& counted) {
+    if (counted.statuses.front().remaining > 0) return;
+    strike->known_use = {
+        .charges = {{.limit = &kKnownUse, .subject = strike->count.charges.front().subject}},
+        .dry_run = true};
+    counters_.charge(strike->known_use, [this, strike](const ChargeResult& known) {
+      report_abuser(strike, known.statuses.front().remaining < kKnownUse.count);
+    });
   });
 }
 
-void AbuseDetector::report_abuser(const std::shared_ptr<Strike>& strike) {
+void AbuseDetector::report_abuser(const std::shared_ptr<Strike>& strike, bool is_shared) {
   using Position = AutoBanQueue::Position;
-  const bool is_shared = strike->known_use.charges.front().remaining < kKnownUse.count;
   const Position position = strike->behind_proxy ? Position::kBehindProxy
                             : is_shared          ? Position::kBesideKnownCaller
                                                  : Position::kAlone;
   // The next ban has to be earned afresh.
   if (shared_.bans.add_abuser(client_prefix(strike->address, strike->policy->clients.ipv6_prefix),
                               position))
-    counters_.reset(strike->count, [strike] {});
+    counters_.reset(strike->count, [strike](bool) {});
 }
 
 void AbuseDetector::promote(const DecisionEvent& event) {

@@ -53,7 +53,7 @@ class AbuseDetector final : public DecisionListener {
   void refresh_policy();
   void watch_for_ban(const DecisionEvent& event);
   void count_strike(const DecisionEvent& event);
-  void report_abuser(const std::shared_ptr<Strike>& strike);
+  void report_abuser(const std::shared_ptr<Strike>& strike, bool is_shared);
   void promote(const DecisionEvent& event);
 
   AbuseState& shared_;

@@ -8,14 +8,13 @@
 namespace headgate {
 namespace {
 
-Micros slow_down_delay(const Charge& charge, const Tier& tier) {
-  const Limit& limit = *charge.limit;
+Micros slow_down_delay(const Limit& limit, const ChargeStatus& status, const Tier& tier) {
   const bool is_tiers_own =
       std::ranges::any_of(tier.limits, [&](const Limit& own) { return &own == &limit; });
   if (!is_tiers_own || limit.algorithm == Algorithm::kConcurrency || limit.burst == 0) return {};
   const auto [above_share, longest] = *tier.slow_down;
   const double used_share =
-      static_cast<double>(limit.burst - charge.remaining) / static_cast<double>(limit.burst);
+      static_cast<double>(limit.burst - status.remaining) / static_cast<double>(limit.burst);
   if (used_share <= above_share) return {};
   return std::chrono::round<Micros>(longest * ((used_share - above_share) / (1 - above_share)));
 }
@@ -28,16 +27,15 @@ bool applies_to_tier(const Limit& limit, const Tier& tier) {
 
 void ChargeList::start() {
   routes.clear();
-  transaction.repeat_key.clear();
-  transaction.dry_run = transaction.admitted = transaction.repeated = false;
-  transaction.degraded = transaction.unavailable = transaction.reported = false;
-  transaction.max_delay.reset();
+  request.idempotency_key.clear();
+  request.dry_run = request.reported = false;
+  request.max_delay.reset();
 }
 
 void ChargeList::add(const Limit& limit, const LimitList& list, const Caller& caller,
                      std::int64_t amount) {
-  if (transaction.charges.size() == routes.size()) transaction.charges.emplace_back();
-  Charge& charge = transaction.charges[routes.size()];
+  if (request.charges.size() == routes.size()) request.charges.emplace_back();
+  Charge& charge = request.charges[routes.size()];
   routes.push_back(list.of_route ? list.name : std::string_view());
   charge.limit = &limit;
   charge.amount = amount;
@@ -56,7 +54,7 @@ void ChargeList::merge_shared_counters() {
   const auto strictness = [](const Limit& limit) {
     return std::tuple(!limit.shadow, -limit.burst, -limit.count);
   };
-  std::vector<Charge>& charges = transaction.charges;
+  std::vector<Charge>& charges = request.charges;
   std::map<std::pair<std::uint64_t, std::string>, std::size_t> places;
   for (std::size_t index = 0; index < routes.size(); ++index) {
     const auto [entry, is_new] = places.try_emplace(
@@ -83,39 +81,40 @@ const LimitStanding* with_least_left(const std::vector<LimitStanding>& limits,
   return least;
 }
 
-void build_decision(const ChargeList& charged, const Caller& caller, Decision& decision) {
-  const Transaction& transaction = charged.transaction;
-  decision.at = transaction.at;
-  decision.degraded = transaction.degraded;
-  if (transaction.unavailable) {
+void build_decision(const ChargeList& charged, const ChargeResult& result, const Caller& caller,
+                    Decision& decision) {
+  const ChargeRequest& request = charged.request;
+  decision.at = result.at;
+  decision.degraded = result.degraded;
+  if (result.unavailable) {
     decision.result = Result::kUnavailable;
     decision.retry_after = std::chrono::seconds(1);
     return;
   }
   // The headline points into it.
-  decision.limits.reserve(transaction.charges.size());
+  decision.limits.reserve(request.charges.size());
   Micros longest_wait = Micros::min();
-  for (std::size_t index = 0; index < transaction.charges.size(); ++index) {
-    const Charge& charge = transaction.charges[index];
-    const Limit& limit = *charge.limit;
+  for (std::size_t index = 0; index < request.charges.size(); ++index) {
+    const ChargeStatus& status = result.statuses[index];
+    const Limit& limit = *request.charges[index].limit;
     if (limit.shadow) continue;
-    const bool waived = transaction.degraded && limit.on_failure == OnFailure::kAllow;
-    const bool violated = !transaction.admitted && !charge.fits && !waived;
+    const bool waived = result.degraded && limit.on_failure == OnFailure::kAllow;
+    const bool violated = !result.admitted && !status.fits && !waived;
     decision.limits.push_back(
-        {&limit, charged.routes[index], charge.remaining, charge.reset_after, violated});
-    const Micros wait = charge.satisfiable ? charge.retry_after : Micros::max();
+        {&limit, charged.routes[index], status.remaining, status.reset_after, violated});
+    const Micros wait = status.satisfiable ? status.retry_after : Micros::max();
     if (violated && wait > longest_wait) {
       longest_wait = wait;
       decision.headline = &decision.limits.back();
     }
-    if (!transaction.admitted || transaction.repeated || waived) continue;
-    decision.delay = std::max(decision.delay, charge.delay);
+    if (!result.admitted || result.repeated || waived) continue;
+    decision.delay = std::max(decision.delay, status.delay);
     if (caller.tier->slow_down)
-      decision.delay = std::max(decision.delay, slow_down_delay(charge, *caller.tier));
+      decision.delay = std::max(decision.delay, slow_down_delay(limit, status, *caller.tier));
   }
-  if (transaction.admitted) {
+  if (result.admitted) {
     // Only slow_down can have asked for more, since a leaky bucket would have refused.
-    decision.delay = std::min(decision.delay, transaction.max_delay.value_or(Micros::max()));
+    decision.delay = std::min(decision.delay, request.max_delay.value_or(Micros::max()));
     decision.headline = with_least_left(decision.limits);
     return;
   }

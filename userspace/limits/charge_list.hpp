@@ -25,22 +25,23 @@ struct LimitList {
 
 bool applies_to_tier(const Limit& limit, const Tier& tier);
 
-// A transaction in the making. It keeps its memory from one request to the next.
+// A request to the store in the making. It keeps its memory from one request to the next.
 struct ChargeList {
-  Transaction transaction;
+  ChargeRequest request;
   std::vector<std::string_view> routes;  // of each charge; empty for the tier's and api.limits
 
-  // Between these two, the transaction may hold leftovers at its end.
+  // Between these two, the request may hold leftovers at its end.
   void start();
-  void finish() { transaction.charges.resize(routes.size()); }
+  void finish() { request.charges.resize(routes.size()); }
 
   void add(const Limit& limit, const LimitList& list, const Caller& caller, std::int64_t amount);
   // Of the charges that several callers put on one counter, keeps that of the strictest limit.
   void merge_shared_counters();
 };
 
-// Fills in all that follows from a transaction which the store has answered.
-void build_decision(const ChargeList& charged, const Caller& caller, Decision& decision);
+// Fills in all that follows from the store's answer.
+void build_decision(const ChargeList& charged, const ChargeResult& result, const Caller& caller,
+                    Decision& decision);
 
 // Among the limits that no route added, if `of_any_request`.
 const LimitStanding* with_least_left(const std::vector<LimitStanding>& limits,

@@ -9,7 +9,7 @@
 #include "limits/request_charges.hpp"
 #include "limits/request_checks.hpp"
 #include "limits/route_table.hpp"
-#include "limits/ticket_office.hpp"
+#include "limits/ticket_issuer.hpp"
 #include "limits/usage_query.hpp"
 
 namespace headgate {
@@ -36,7 +36,6 @@ struct PendingDecision {
   Instant began_at;
   // The first is the caller. Any others are further known keys that the request offers.
   std::vector<Caller> callers = std::vector<Caller>(1);
-  bool wants_ticket = false;
   bool is_preflight = false;
   ChargeList charges;
   Decision decision;
@@ -142,18 +141,18 @@ struct Decider::State {
   template <typename Then>
   void ask_store(PendingDecision& call, Then then) {
     call.charges.finish();
-    if (call.charges.routes.empty()) return then();
-    counters.charge(call.charges.transaction, std::move(then));
+    if (call.charges.routes.empty()) return then(ChargeResult());
+    counters.charge(call.charges.request, std::move(then));
   }
 
-  void finish_check(PendingDecision& call) {
-    const Transaction& transaction = call.charges.transaction;
+  void finish_check(PendingDecision& call, const ChargeResult& result) {
+    const ChargeRequest& request = call.charges.request;
     Decision& decision = call.decision;
-    if (!transaction.charges.empty()) build_decision(call.charges, call.caller(), decision);
-    if (!transaction.dry_run && !transaction.reported) {
-      if (decision.result == Result::kAllowed && call.wants_ticket)
-        tickets.issue(transaction, decision);
-      emit_event(call);
+    if (!request.charges.empty()) build_decision(call.charges, result, call.caller(), decision);
+    if (!request.dry_run && !request.reported) {
+      if (decision.result == Result::kAllowed && request.wants_ticket)
+        tickets.issue(request, result, decision);
+      emit_event(call, result);
     }
     // The allowance for preflights is not the caller's limit, so it shows only in a refusal.
     if (call.is_preflight && decision.result == Result::kAllowed) {
@@ -163,10 +162,11 @@ struct Decider::State {
     deliver(call);
   }
 
-  void emit_event(const PendingDecision& call) {
+  void emit_event(const PendingDecision& call, const ChargeResult& result) {
     shadow_refusals.clear();
-    for (const Charge& charge : call.charges.transaction.charges) {
-      if (charge.limit->shadow && !charge.fits) shadow_refusals.push_back(charge.limit);
+    for (std::size_t index = 0; index < result.statuses.size(); ++index) {
+      const Limit* limit = call.charges.request.charges[index].limit;
+      if (limit->shadow && !result.statuses[index].fits) shadow_refusals.push_back(limit);
     }
     const Instant now = shared.clock();
     const DecisionEvent event{.decision = call.decision,
@@ -181,12 +181,12 @@ struct Decider::State {
 
   // Reads the listed counters. `trim` may drop some from the answer.
   void report(PendingDecision& call, void (*trim)(const Caller&, const Policy&, Decision&)) {
-    Transaction& transaction = call.charges.transaction;
-    transaction.dry_run = true;
-    ask_store(call, [this, &call, &transaction, trim] {
+    call.charges.request.dry_run = true;
+    ask_store(call, [this, &call, trim](ChargeResult result) {
       // A spent limit is a finding here, not a refusal.
-      transaction.admitted = true;
-      if (!transaction.charges.empty()) build_decision(call.charges, call.caller(), call.decision);
+      result.admitted = true;
+      if (!result.statuses.empty())
+        build_decision(call.charges, result, call.caller(), call.decision);
       if (trim != nullptr) trim(call.caller(), *call.rules->policy, call.decision);
       call.decision.delay = {};
       call.decision.headline = with_least_left(call.decision.limits, /*of_any_request=*/true);
@@ -206,13 +206,13 @@ struct Decider::State {
     call.charges.add(*api.unknown_keys, LimitList::of(api), call.caller(),
                      std::min(static_cast<std::int64_t>(guesses),
                               std::max<std::int64_t>(api.unknown_keys->burst, 1)));
-    ask_store(call, [this, &call] {
-      if (call.charges.transaction.admitted) {
+    ask_store(call, [this, &call](const ChargeResult& result) {
+      if (result.admitted) {
         call.charges.start();
         return describe(call, Admission::kByLimits);
       }
-      build_decision(call.charges, call.caller(), call.decision);
-      emit_event(call);
+      build_decision(call.charges, result, call.caller(), call.decision);
+      emit_event(call, result);
       deliver(call);
     });
   }
@@ -226,7 +226,7 @@ struct Decider::State {
   const LimiterInputs shared;
   CounterStore& counters;
   const std::vector<DecisionListener*> listeners;
-  TicketOffice tickets;
+  TicketIssuer tickets;
   // Of the request in hand, and kept for their memory.
   OfferedKeys offered;
   std::vector<const Limit*> shadow_refusals;
@@ -251,13 +251,14 @@ void Decider::check(const CheckRequest& request, Decided done) {
   const RouteMatch& match = call.rules->routes.match(request);
   if (!match.routes.empty()) call.decision.route = match.routes.front()->name;
   call.is_preflight = match.preflight;
-  call.wants_ticket = request.will_settle;
-  call.charges.transaction.dry_run = request.dry_run;
+  call.charges.request.wants_ticket = request.will_settle;
+  call.charges.request.dry_run = request.dry_run;
   // Use that is reported was admitted before any ban.
   if (state.admission_by_address(call, /*bans_apply=*/!request.reported) ==
       State::Admission::kByLimits)
     list_request_charges(request, call.callers, match, *call.rules->policy, call.charges);
-  state.ask_store(call, [&state, &call] { state.finish_check(call); });
+  state.ask_store(
+      call, [&state, &call](const ChargeResult& result) { state.finish_check(call, result); });
 }
 
 void Decider::settle(const SettleRequest& request, std::function<void(SettleResult)> done) {
@@ -267,17 +268,17 @@ void Decider::settle(const SettleRequest& request, std::function<void(SettleResu
     return done(SettleResult::kExpired);
   // Even one that changes nothing goes to the store, which is what uses the ticket up.
   const auto settlement = std::make_shared<Settlement>(settlement_of(ticket, request, *policy()));
-  state_->counters.settle(*settlement,
-                          [settlement, limits = state_->rules, done = std::move(done)] {
-                            switch (settlement->outcome) {
-                              case Settlement::Outcome::kApplied:
-                                return done(SettleResult::kSettled);
-                              case Settlement::Outcome::kAlreadySettled:
-                                return done(SettleResult::kAlreadySettled);
-                              case Settlement::Outcome::kUnavailable:
-                                return done(SettleResult::kUnavailable);
-                            }
-                          });
+  state_->counters.settle(*settlement, [settlement, limits = state_->rules,
+                                        done = std::move(done)](SettlementResult result) {
+    switch (result.outcome) {
+      case SettlementResult::Outcome::kApplied:
+        return done(SettleResult::kSettled);
+      case SettlementResult::Outcome::kAlreadySettled:
+        return done(SettleResult::kAlreadySettled);
+      case SettlementResult::Outcome::kUnavailable:
+        return done(SettleResult::kUnavailable);
+    }
+  });
 }
 
 void Decider::describe(const CheckRequest& request, Decided done) {
@@ -306,8 +307,8 @@ void Decider::reset(std::string_view subject, Decided done) {
   if (policy.api.unknown_keys) add(*policy.api.unknown_keys);
   call.charges.finish();
   if (call.charges.routes.empty()) return state.deliver(call);
-  state.counters.reset(call.charges.transaction, [&state, &call] {
-    if (call.charges.transaction.unavailable) call.decision.result = Result::kUnavailable;
+  state.counters.reset(call.charges.request, [&state, &call](bool succeeded) {
+    if (!succeeded) call.decision.result = Result::kUnavailable;
     state.deliver(call);
   });
 }

@@ -21,7 +21,7 @@ std::optional<std::int64_t> amount_for(const Limit& limit, std::int64_t cost,
 }
 
 // A request that differs in anything is no repeat.
-std::string repeat_key_of(const CheckRequest& request, std::span<const Caller> callers) {
+std::string idempotency_key_of(const CheckRequest& request, std::span<const Caller> callers) {
   std::string text = fmt::format("{} {:d}{:d}{:d}", request.cost.value_or(-1), request.will_settle,
                                  request.reported, request.preflight.value_or(true));
   const auto add = [&text](char tag, std::string_view part) {
@@ -71,9 +71,10 @@ void list_request_charges(const CheckRequest& request, std::span<const Caller> c
   } else if (policy.api.preflights && !request.reported) {
     list.add(*policy.api.preflights, LimitList::of(policy.api), callers.front(), 1);
   }
-  list.transaction.reported = request.reported;
-  list.transaction.max_delay = request.max_delay;
-  if (!request.request_id.empty()) list.transaction.repeat_key = repeat_key_of(request, callers);
+  list.request.reported = request.reported;
+  list.request.max_delay = request.max_delay;
+  if (!request.request_id.empty())
+    list.request.idempotency_key = idempotency_key_of(request, callers);
 }
 
 }  // namespace headgate

@@ -103,14 +103,14 @@ std::optional<Ticket> unpack_ticket(std::string_view bytes) {
   return ticket;
 }
 
-struct TicketSeal::Mac {
+struct TicketSigner::Mac {
   std::unique_ptr<EVP_MAC, decltype(&EVP_MAC_free)> hmac{EVP_MAC_fetch(nullptr, "HMAC", nullptr),
                                                          EVP_MAC_free};
   std::unique_ptr<EVP_MAC_CTX, decltype(&EVP_MAC_CTX_free)> context{
       hmac ? EVP_MAC_CTX_new(hmac.get()) : nullptr, EVP_MAC_CTX_free};
 };
 
-TicketSeal::TicketSeal(const SecretHash& key) : key_(key), mac_(std::make_unique<Mac>()) {
+TicketSigner::TicketSigner(const SecretHash& key) : key_(key), mac_(std::make_unique<Mac>()) {
   std::string digest = "SHA256";
   const std::array parameters{
       OSSL_PARAM_construct_utf8_string(OSSL_MAC_PARAM_DIGEST, digest.data(), 0),
@@ -120,9 +120,9 @@ TicketSeal::TicketSeal(const SecretHash& key) : key_(key), mac_(std::make_unique
     throw std::runtime_error("OpenSSL has no HMAC-SHA256");
 }
 
-TicketSeal::~TicketSeal() = default;
+TicketSigner::~TicketSigner() = default;
 
-void TicketSeal::append_signature(std::string_view signed_text, std::string& out) {
+void TicketSigner::append_signature(std::string_view signed_text, std::string& out) {
   EVP_MAC_CTX* context = mac_->context.get();
   SecretHash signature;
   std::size_t size = 0;
@@ -133,7 +133,7 @@ void TicketSeal::append_signature(std::string_view signed_text, std::string& out
   append_base64(signature.data(), kSignatureBytes, out);
 }
 
-void TicketSeal::seal(const Ticket& ticket, std::string& text) {
+void TicketSigner::sign(const Ticket& ticket, std::string& text) {
   pack_ticket(ticket, scratch_);
   text.clear();
   append_base64(as_bytes(scratch_), scratch_.size(), text);
@@ -141,7 +141,7 @@ void TicketSeal::seal(const Ticket& ticket, std::string& text) {
   append_signature(text, text);
 }
 
-std::optional<Ticket> TicketSeal::open(std::string_view text) {
+std::optional<Ticket> TicketSigner::open(std::string_view text) {
   const std::size_t dot = text.find('.');
   if (dot == std::string_view::npos) return std::nullopt;
   const std::string_view offered = text.substr(dot + 1);

@@ -11,8 +11,6 @@
 
 namespace headgate {
 
-inline constexpr Micros kTicketLifetime = std::chrono::hours(1);
-
 // All that a settlement needs to know of a decision, so that no host has to remember it.
 struct Ticket {
   struct Entry {
@@ -36,14 +34,14 @@ void pack_ticket(const Ticket& ticket, std::string& out);
 std::optional<Ticket> unpack_ticket(std::string_view bytes);
 
 // Turns tickets into text that only a holder of the key can make. One thread at a time.
-class TicketSeal {
+class TicketSigner {
  public:
-  explicit TicketSeal(const SecretHash& key);
-  ~TicketSeal();
+  explicit TicketSigner(const SecretHash& key);
+  ~TicketSigner();
 
   [[nodiscard]] const SecretHash& key() const { return key_; }
-  void seal(const Ticket& ticket, std::string& text);
-  // Nothing unless the text is, to the letter, one that this key sealed.
+  void sign(const Ticket& ticket, std::string& text);
+  // Nothing unless the text is, to the letter, one that this key signed.
   std::optional<Ticket> open(std::string_view text);
 
  private:

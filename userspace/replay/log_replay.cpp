@@ -71,18 +71,17 @@ class TierSuggester final : public CounterStore {
     return std::make_shared<Policy>(std::move(policy));
   }
 
-  void charge(Transaction& transaction, Done done) override {
-    transaction.at = clock_();
-    transaction.admitted = true;
-    for (Charge& charge : transaction.charges) {
-      charge.remaining = kMaxAmount;
-      suggester_.charge(charge.limit->counter_id, charge.subject, transaction.at.time_since_epoch(),
+  void charge(const ChargeRequest& request, Charged done) override {
+    ChargeResult result{.at = clock_(), .admitted = true};
+    for (const Charge& charge : request.charges) {
+      result.statuses.push_back({.remaining = kMaxAmount});
+      suggester_.charge(charge.limit->counter_id, charge.subject, result.at.time_since_epoch(),
                         charge.amount);
     }
-    done();
+    done(result);
   }
-  void settle(Settlement& /*settlement*/, Done done) override { done(); }
-  void reset(Transaction& /*transaction*/, Done done) override { done(); }
+  void settle(const Settlement& /*settlement*/, Settled done) override { done({}); }
+  void reset(const ChargeRequest& /*request*/, Emptied done) override { done(true); }
 
   Clock clock_;
   LimitSuggester suggester_;

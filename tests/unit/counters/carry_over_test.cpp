@@ -10,7 +10,7 @@
 
 #include "fleet.hpp"
 #include "shared_servers.hpp"
-#include "store/counters/counter_keys.hpp"
+#include "store/counters/memory/counter_keys.hpp"
 #include "store/counters/packing.hpp"
 
 namespace headgate::test {
@@ -150,7 +150,7 @@ class FirstRelease : public TwoStores {
   void SetUp() override {
     TwoStores::SetUp();
     if (IsSkipped()) return;
-    const Counter used{.tally{.expires_at = kStart + 24h, .at = kStart, .used = 15}};
+    const Counter used{.state{.expires_at = kStart + 24h, .at = kStart, .used = 15}};
     store = store_named(GetParam().second);
     if (GetParam().first == "Memory") {
       const HashSecret secret = random_hash_secret();
@@ -240,8 +240,8 @@ TEST_P(FirstRelease, ASettledTicketStaysSettled) {
         ->settle({.ticket{0xa, serial}, .charged_at = kStart, .ticket_expires_at = kStart + 1h})
         .outcome;
   };
-  EXPECT_EQ(settle(2), Settlement::Outcome::kAlreadySettled);
-  EXPECT_EQ(settle(3), Settlement::Outcome::kApplied);
+  EXPECT_EQ(settle(2), SettlementResult::Outcome::kAlreadySettled);
+  EXPECT_EQ(settle(3), SettlementResult::Outcome::kApplied);
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ class Fleet : public testing::Test {
     start(store);
   }
 
-  // Redis is away while it is out of memory, which begins and ends at a known moment.
+  // Redis is down while it is out of memory, which begins and ends at a known moment.
   void begin_outage() { server->command({"CONFIG", "SET", "maxmemory", "1"}); }
   void end_outage() {
     server->command({"CONFIG", "SET", "maxmemory", "0"});

@@ -17,10 +17,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-std::string figures_of(const Transaction& transaction, bool with_receipts) {
-  std::string text = transaction.admitted ? "admitted" : "refused";
-  if (transaction.degraded) text += ", degraded";
-  for (const Charge& charge : transaction.charges) {
+std::string describe(const Answer& answer, bool with_receipts) {
+  std::string text = answer.admitted ? "admitted" : "refused";
+  if (answer.degraded) text += ", degraded";
+  for (const AnsweredCharge& charge : answer.charges) {
     text +=
         fmt::format("\n{} {}/{}us algorithm {}: fits {} {} left {} reset {} retry {} delay {} {}",
                     charge.amount, charge.limit->count, charge.limit->period.length.count(),
@@ -59,7 +59,7 @@ class History {
  private:
   using Family = std::array<Limit, 2>;  // one counter under two tiers
   struct OpenCharge {
-    Charge charge;
+    AnsweredCharge charge;
     std::size_t in_model = 0;
   };
 
@@ -99,7 +99,7 @@ class History {
 
   void charge_some() {
     if (below(15) == 0) tier_ = 1 - tier_;
-    Transaction request{.dry_run = below(8) == 0, .reported = below(25) == 0};
+    ChargeRequest request{.dry_run = below(8) == 0, .reported = below(25) == 0};
     if (below(3) == 0) request.max_delay = Micros(below(families_[0][0].period.length.count()));
     for (const Family& family : families_) {
       if (!request.charges.empty() && below(3) == 0) continue;
@@ -108,34 +108,36 @@ class History {
       if (!wild_clock_ && below(20) == 0) amount = below(2 * limit.burst);
       request.charges.push_back(on(limit, amount, wild_clock_ || below(3) > 0 ? "key:a" : "key:b"));
     }
-    const std::vector<Transaction> requests(below(3) == 0 ? 1 + below(5) : 1, request);
+    const std::vector<ChargeRequest> requests(below(3) == 0 ? 1 + below(5) : 1, request);
     const auto from_memory = memory_.run_together(requests);
     const auto from_redis = redis_.run_together(requests);
     for (std::size_t index = 0; index < requests.size(); ++index) {
-      const Transaction& answer = from_memory[index];
-      ASSERT_EQ(figures_of(from_redis[index], true), figures_of(answer, true));
-      const std::vector<std::size_t> in_model = ask_model(request);
+      const Answer& answer = from_memory[index];
+      ASSERT_EQ(describe(from_redis[index], true), describe(answer, true));
+      Answer modelled;
+      const std::vector<std::size_t> in_model = ask_model(request, modelled);
       if (!wild_clock_) {
-        ASSERT_EQ(figures_of(answer, false), figures_of(request, false));
+        ASSERT_EQ(describe(answer, false), describe(modelled, false));
       }
       ++(answer.admitted ? admitted : refused);
       for (std::size_t position = 0; position < answer.charges.size(); ++position) {
-        const Charge& charge = answer.charges[position];
+        const AnsweredCharge& charge = answer.charges[position];
         if (charge.receipt != 0) open_.push_back({charge, in_model[position]});
         if (charge.retry_after > 0us) last_wait_ = charge.retry_after;
       }
     }
   }
 
-  std::vector<std::size_t> ask_model(Transaction& request) {
+  std::vector<std::size_t> ask_model(const ChargeRequest& request, Answer& answer) {
     std::vector<std::size_t> taken(request.charges.size());
     if (wild_clock_) return taken;
     const auto amount_of = [](const Charge& charge) {
       const bool slots = charge.limit->algorithm == Algorithm::kConcurrency;
       return slots ? std::min<std::int64_t>(charge.amount, 1) : charge.amount;
     };
-    request.admitted = true;
-    for (Charge& charge : request.charges) {
+    answer.admitted = true;
+    for (const Charge& asked : request.charges) {
+      AnsweredCharge& charge = answer.charges.emplace_back(AnsweredCharge{asked, {}});
       const std::int64_t level = charge.limit->burst - std::max<std::int64_t>(amount_of(charge), 1);
       charge.satisfiable = level >= 0;
       charge.fits = model_of(charge).in_use(*charge.limit, now_) <= level;
@@ -151,14 +153,14 @@ class History {
         charge.fits = charge.satisfiable = true;
         charge.retry_after = {};
       }
-      if (!charge.fits && !charge.limit->shadow) request.admitted = false;
+      if (!charge.fits && !charge.limit->shadow) answer.admitted = false;
     }
     for (std::size_t position = 0; position < taken.size(); ++position) {
-      Charge& charge = request.charges[position];
+      AnsweredCharge& charge = answer.charges[position];
       const Limit& limit = *charge.limit;
       NaiveCounter counter = model_of(charge);
       charge.delay = {};
-      if (request.admitted && charge.fits && charge.amount > 0) {
+      if (answer.admitted && charge.fits && charge.amount > 0) {
         if (limit.algorithm == Algorithm::kLeakyBucket && !request.reported)
           charge.delay = counter.wait_until(limit, now_, 0);
         taken[position] = counter.take(limit, now_, amount_of(charge));
@@ -174,18 +176,18 @@ class History {
     const auto chosen = open_.end() - 1 - below(std::min<std::int64_t>(std::ssize(open_), 5));
     const OpenCharge open = std::move(*chosen);
     open_.erase(chosen);
-    const Charge& charge = open.charge;
+    const AnsweredCharge& charge = open.charge;
     const Limit& limit = *charge.limit;
     const std::int64_t change = below(3) == 0 ? 1 + below(limit.burst) : -1 - below(charge.amount);
     for (Host* host : {&memory_, &redis_}) {
-      const Settlement settled = host->settle({.charges = {charge}, .at = now_}, change);
-      ASSERT_TRUE(settled.outcome == Settlement::Outcome::kApplied && !settled.degraded);
+      const SettlementResult settled = host->settle({{.at = now_}, {charge}}, change);
+      ASSERT_TRUE(settled.outcome == SettlementResult::Outcome::kApplied && !settled.degraded);
     }
     if (wild_clock_) return;
     if (limit.algorithm == Algorithm::kConcurrency) {
-      model_of(charge).give_back(limit, now_, open.in_model, 1);
+      model_of(charge).refund(limit, now_, open.in_model, 1);
     } else if (change < 0) {
-      model_of(charge).give_back(limit, now_, open.in_model, -change);
+      model_of(charge).refund(limit, now_, open.in_model, -change);
     } else {
       model_of(charge).take(limit, now_, change);
     }

@@ -43,7 +43,7 @@ Host::Host(const StorePolicy& policy, Clock clock, StateDatabase* database, Time
       store_(counters_.store_for(loop_)) {}
 
 void Host::await(std::size_t calls,
-                 const std::function<void(std::size_t, CounterStore::Done)>& start) {
+                 const std::function<void(std::size_t, std::function<void()>)>& start) {
   std::size_t unanswered = calls;
   bool running = false;
   for (std::size_t call = 0; call < calls; ++call) {
@@ -55,48 +55,62 @@ void Host::await(std::size_t calls,
   if (running) loop_.run();
 }
 
-Transaction Host::run(Transaction transaction) {
-  await(1, [&](std::size_t, auto done) { store_->charge(transaction, std::move(done)); });
-  return transaction;
+std::vector<Answer> Host::run_together(const std::vector<ChargeRequest>& requests) {
+  std::vector<Answer> answers(requests.size());
+  await(requests.size(), [&](std::size_t call, const auto& done) {
+    store_->charge(requests[call], [&, call, done](const ChargeResult& result) {
+      Answer& answer = answers[call] = {result};
+      for (const Charge& charge : requests[call].charges)
+        answer.charges.push_back({charge, result.statuses[answer.charges.size()]});
+      done();
+    });
+  });
+  return answers;
 }
 
-std::vector<Transaction> Host::run_together(std::vector<Transaction> transactions) {
-  await(transactions.size(),
-        [&](std::size_t call, auto done) { store_->charge(transactions[call], std::move(done)); });
-  return transactions;
-}
-
-Transaction Host::reset(std::vector<Charge> charges) {
-  Transaction transaction{.charges = std::move(charges)};
-  await(1, [&](std::size_t, auto done) { store_->reset(transaction, std::move(done)); });
-  return transaction;
+bool Host::reset(std::vector<Charge> charges) {
+  const ChargeRequest request{.charges = std::move(charges)};
+  bool result = false;
+  await(1, [&](std::size_t, const auto& done) {
+    store_->reset(request, [&result, done](bool succeeded) {
+      result = succeeded;
+      done();
+    });
+  });
+  return result;
 }
 
 int Host::admit(int requests, const std::vector<Charge>& charges) {
-  const auto answered = run_together(std::vector<Transaction>(requests, {.charges = charges}));
-  return static_cast<int>(std::ranges::count_if(answered, &Transaction::admitted));
+  const auto answered = run_together(std::vector<ChargeRequest>(requests, {.charges = charges}));
+  return static_cast<int>(std::ranges::count_if(answered, &Answer::admitted));
 }
 
-Charge Host::peek(const Limit& limit, std::string subject) {
+AnsweredCharge Host::peek(const Limit& limit, std::string subject) {
   return run({.charges = {on(limit, 0, std::move(subject))}, .dry_run = true}).charges.front();
 }
 
-Settlement Host::settle(Settlement settlement) {
-  await(1, [&](std::size_t, auto done) { store_->settle(settlement, std::move(done)); });
-  return settlement;
+SettlementResult Host::settle(const Settlement& settlement) {
+  SettlementResult result;
+  await(1, [&](std::size_t, const auto& done) {
+    store_->settle(settlement, [&result, done](SettlementResult settled) {
+      result = settled;
+      done();
+    });
+  });
+  return result;
 }
 
-Settlement Host::settle(const Transaction& charged, std::int64_t change,
-                        const std::string& ticket_id) {
+SettlementResult Host::settle(const Answer& charged, std::int64_t change,
+                              const std::string& ticket_id) {
   static std::uint64_t tickets = 0;
   Settlement settlement{.ticket = ticket_id.empty()
                                       ? TicketNumber{1, ++tickets}
                                       : TicketNumber{std::hash<std::string>()(ticket_id), 1},
                         .charged_at = charged.at,
                         .ticket_expires_at = charged.at + 1h};
-  for (const Charge& charge : charged.charges)
+  for (const AnsweredCharge& charge : charged.charges)
     settlement.adjustments.push_back({charge.limit, charge.subject, charge.receipt, change});
-  return settle(std::move(settlement));
+  return settle(settlement);
 }
 
 bool Host::eventually(const std::function<bool()>& condition) {

@@ -25,6 +25,12 @@ Charge on(const Limit& limit, std::int64_t amount = 1, std::string subject = "ke
 // With a prefix that no other test uses, and a timeout that a busy machine does not reach.
 StorePolicy policy_for(const RedisPolicy& redis);
 
+// A result beside what was asked.
+struct AnsweredCharge : Charge, ChargeStatus {};
+struct Answer : ChargeResult {
+  std::vector<AnsweredCharge> charges;
+};
+
 // One daemon's counters with one worker, driven from the test's thread.
 class Host {
  public:
@@ -34,20 +40,20 @@ class Host {
   // Goes on with the store of another worker.
   void change_thread() { store_ = counters_.store_for(loop_); }
 
-  Transaction run(Transaction transaction);
+  Answer run(ChargeRequest request) { return run_together({std::move(request)}).front(); }
   // All are submitted before any is answered.
-  std::vector<Transaction> run_together(std::vector<Transaction> transactions);
-  Transaction charge(std::vector<Charge> charges) { return run({.charges = std::move(charges)}); }
-  Transaction reset(std::vector<Charge> charges);
+  std::vector<Answer> run_together(const std::vector<ChargeRequest>& requests);
+  Answer charge(std::vector<Charge> charges) { return run({.charges = std::move(charges)}); }
+  bool reset(std::vector<Charge> charges);
   // How many of that many requests at once are admitted.
   int admit(int requests, const std::vector<Charge>& charges);
-  // The figures, with nothing charged.
-  Charge peek(const Limit& limit, std::string subject = "key:k");
+  // The status, with nothing charged.
+  AnsweredCharge peek(const Limit& limit, std::string subject = "key:k");
 
-  Settlement settle(Settlement settlement);
-  // Changes every charge of the transaction by that much.
-  Settlement settle(const Transaction& charged, std::int64_t change,
-                    const std::string& ticket_id = {});
+  SettlementResult settle(const Settlement& settlement);
+  // Changes every charge of the answer by that much.
+  SettlementResult settle(const Answer& charged, std::int64_t change,
+                          const std::string& ticket_id = {});
 
   // Runs the loop until the condition holds. False if it has not within 30 seconds.
   bool eventually(const std::function<bool()>& condition);
@@ -55,7 +61,8 @@ class Host {
   [[nodiscard]] Counters& counters() { return counters_; }
 
  private:
-  void await(std::size_t calls, const std::function<void(std::size_t, CounterStore::Done)>& start);
+  void await(std::size_t calls,
+             const std::function<void(std::size_t, std::function<void()>)>& start);
 
   EventLoop loop_;
   Counters counters_;

@@ -65,10 +65,11 @@ TEST_F(MemoryStoreTest, ThreadsShareOneExactLimit) {
       EventLoop loop;
       const auto store = host->counters().store_for(loop);
       for (int request = 0; request < 3000; ++request) {
-        Transaction transaction{
+        ChargeRequest both{
             .charges = {on(per_key, 1, std::to_string(request % 8)), on(total, 1, "total")}};
-        if (worker % 2 == 0) std::swap(transaction.charges[0], transaction.charges[1]);
-        store->charge(transaction, [&] { admitted += transaction.admitted ? 1 : 0; });
+        if (worker % 2 == 0) std::swap(both.charges[0], both.charges[1]);
+        store->charge(both,
+                      [&](const ChargeResult& result) { admitted += result.admitted ? 1 : 0; });
       }
     });
   }
@@ -124,13 +125,13 @@ TEST_F(MemoryStoreTest, ASettledTicketTakesAboutOneBit) {
   };
   // With gaps, since a range that is settled whole takes less.
   for (std::uint64_t serial = 2; serial < 700'000; serial += 7)
-    ASSERT_EQ(settle(serial), Settlement::Outcome::kApplied);
+    ASSERT_EQ(settle(serial), SettlementResult::Outcome::kApplied);
   EXPECT_LT(health().memory_bytes, 700'000 / 5);
-  EXPECT_EQ(settle(1), Settlement::Outcome::kApplied);
-  EXPECT_EQ(settle(1), Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(settle(1), SettlementResult::Outcome::kApplied);
+  EXPECT_EQ(settle(1), SettlementResult::Outcome::kAlreadySettled);
   for (std::uint64_t serial = 0; serial < 10'000; ++serial) settle(serial);
-  EXPECT_EQ(settle(5000), Settlement::Outcome::kAlreadySettled);
-  EXPECT_EQ(settle(10'000), Settlement::Outcome::kApplied);
+  EXPECT_EQ(settle(5000), SettlementResult::Outcome::kAlreadySettled);
+  EXPECT_EQ(settle(10'000), SettlementResult::Outcome::kApplied);
   now += 1h + 1us;
   host->counters().save();
   EXPECT_LT(health().memory_bytes, 20'000);
@@ -139,7 +140,7 @@ TEST_F(MemoryStoreTest, ASettledTicketTakesAboutOneBit) {
 TEST_F(MemoryStoreTest, ATicketGivesNothingBackToACounterThatARestartEmptied) {
   const Limit minute = bucket(5, 1min);
   start_with_database();
-  const Transaction charged = host->charge({on(minute, 5)});
+  const Answer charged = host->charge({on(minute, 5)});
   now += 1s;
   start_with_database();
   host->charge({on(minute, 5)});
@@ -151,19 +152,19 @@ TEST_F(MemoryStoreTest, TicketsRepeatKeysAndSlotsStayWithinTheCap) {
   start(kSmallCap);
   const Limit quota = daily(1'000'000);
   const Limit slots = limit_of(Algorithm::kConcurrency, 5, 1h);
-  const Transaction first = host->charge({on(quota)});
-  ASSERT_EQ(host->settle(first, -1, "first").outcome, Settlement::Outcome::kApplied);
+  const Answer first = host->charge({on(quota)});
+  ASSERT_EQ(host->settle(first, -1, "first").outcome, SettlementResult::Outcome::kApplied);
   const std::size_t before = heap_in_use();
   for (int request = 0; request < 15'000; ++request) {
     now += 1us;
     const std::string id = std::to_string(request);
-    const Transaction charged = host->run({.charges = {on(quota)}, .repeat_key = id});
-    ASSERT_EQ(host->settle(charged, 0, id).outcome, Settlement::Outcome::kApplied);
+    const Answer charged = host->run({.charges = {on(quota)}, .idempotency_key = id});
+    ASSERT_EQ(host->settle(charged, 0, id).outcome, SettlementResult::Outcome::kApplied);
     host->charge({on(slots, 1, id)});
   }
   EXPECT_LE(health().memory_bytes, kSmallCap);
   EXPECT_LE(heap_in_use(), before + kSmallCap);
-  EXPECT_EQ(host->settle(first, -1, "first").outcome, Settlement::Outcome::kAlreadySettled)
+  EXPECT_EQ(host->settle(first, -1, "first").outcome, SettlementResult::Outcome::kAlreadySettled)
       << "a forgotten ticket must not count again";
 }
 
@@ -181,14 +182,15 @@ TEST_F(MemoryStoreTest, QuotasAndTheirTicketsOutliveARestart) {
   const Limit day = daily(100);
   const Limit logins = limit_of(Algorithm::kSlidingLog, 5, 15min);
   start_with_database();
-  const Transaction charged = host->charge({on(day, 40), on(logins, 3)});
+  const Answer charged = host->charge({on(day, 40), on(logins, 3)});
   host->counters().save();
   host->settle(charged, -1, "ticket");
   host->counters().save();
   host->charge({on(day, 7)});  // lost, as in a crash
 
   start_with_database();
-  EXPECT_EQ(host->settle(charged, -1, "ticket").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(host->settle(charged, -1, "ticket").outcome,
+            SettlementResult::Outcome::kAlreadySettled);
   EXPECT_EQ(host->peek(day).remaining, 61);
   EXPECT_EQ(host->peek(logins).remaining, 3);
 
@@ -202,7 +204,7 @@ TEST_F(MemoryStoreTest, QuotasAndTheirTicketsOutliveARestart) {
 TEST_F(MemoryStoreTest, TheDatabaseStaysInProportionToMemory) {
   start_with_database(kSmallCap / 10);
   const Limit day = daily(10);
-  const Transaction charged = host->charge({on(day)});
+  const Answer charged = host->charge({on(day)});
   host->settle(charged, 1, "ticket");
   host->admit(11, {on(day)});
   for (int round = 0; round < 40; ++round) {
@@ -213,7 +215,7 @@ TEST_F(MemoryStoreTest, TheDatabaseStaysInProportionToMemory) {
 
   start_with_database(kSmallCap / 20);
   EXPECT_EQ(host->peek(day).remaining, 0) << "an offender outlasts a smaller cap";
-  EXPECT_EQ(host->settle(charged, 1, "ticket").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(host->settle(charged, 1, "ticket").outcome, SettlementResult::Outcome::kAlreadySettled);
 }
 
 // With enough counters that rewriting the log takes several saves, and restarts fall within it.

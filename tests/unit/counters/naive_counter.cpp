@@ -84,8 +84,8 @@ std::size_t NaiveCounter::take(const Limit& limit, Instant now, std::int64_t amo
   return taken_.size() - 1;
 }
 
-void NaiveCounter::give_back(const Limit& limit, Instant now, std::size_t charge,
-                             std::int64_t amount) {
+void NaiveCounter::refund(const Limit& limit, Instant now, std::size_t charge,
+                          std::int64_t amount) {
   Taken& taken = taken_.at(charge);
   taken.amount -= amount;
   if (!is_bucket(limit) || now >= taken.earned_back_at) return;

@@ -15,9 +15,9 @@ class NaiveCounter {
   [[nodiscard]] std::int64_t in_use(const Limit& limit, Instant at) const;
   [[nodiscard]] Micros wait_until(const Limit& limit, Instant now, std::int64_t level) const;
 
-  // Returns a number for give_back().
+  // Returns a number for refund().
   std::size_t take(const Limit& limit, Instant now, std::int64_t amount);
-  void give_back(const Limit& limit, Instant now, std::size_t charge, std::int64_t amount);
+  void refund(const Limit& limit, Instant now, std::size_t charge, std::int64_t amount);
 
  private:
   struct Taken {

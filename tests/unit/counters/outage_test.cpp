@@ -1,11 +1,11 @@
-// What the Redis store does while Redis is away.
+// What the Redis store does while Redis is down.
 
 #include <gtest/gtest.h>
 
 #include <string>
 
 #include "fleet.hpp"
-#include "store/counters/memory_counters.hpp"
+#include "store/counters/fallback/over_limit_cache.hpp"
 
 namespace headgate::test {
 namespace {
@@ -42,7 +42,7 @@ TEST_F(TwoHosts, UseThatIsReportedDuringAnOutageIsCharged) {
 TEST_F(TwoHosts, ASuspendedHostWritesNothing) {
   const Limit limit = daily(100);
   host->counters().suspend("another fleet");
-  const Transaction charged = host->charge({on(limit, 10)});
+  const Answer charged = host->charge({on(limit, 10)});
   EXPECT_TRUE(charged.admitted && charged.degraded);
   host->settle(charged, 5);
   int polls = 0;
@@ -71,9 +71,9 @@ TEST_F(TwoHosts, AFigureThatLacksThisHostsDebtDoesNotReplaceItsOwn) {
   ASSERT_EQ(host->admit(40, {on(limit)}), 40);
   // Another thread sets out to pay, and its loop never gets to run.
   EventLoop stuck;
-  Transaction unanswered{.charges = {on(limit)}};
+  ChargeRequest unanswered{.charges = {on(limit)}};
   const auto worker = host->counters().store_for(stuck);
-  worker->charge(unanswered, [] {});
+  worker->charge(unanswered, [](const ChargeResult&) {});
 
   server->command({"CONFIG", "SET", "maxmemory", "0"});
   ASSERT_FALSE(host->charge({on(limit)}).degraded);
@@ -100,16 +100,17 @@ TEST_F(TwoHosts, APaymentThatGotNoAnswerCountsOnce) {
 TEST_F(TwoHosts, SettlementsOfAnOutageArriveOnce) {
   const Limit limit = daily(100);
   const Limit slots = limit_of(Algorithm::kConcurrency, 1, 1h);
-  const Transaction before = host->charge({on(limit, 10), on(slots)});
+  const Answer before = host->charge({on(limit, 10), on(slots)});
   begin_outage();
-  const Transaction refunded = host->charge({on(limit, 20)});
-  const Transaction dearer = host->charge({on(limit, 1)});
+  const Answer refunded = host->charge({on(limit, 20)});
+  const Answer dearer = host->charge({on(limit, 1)});
   EXPECT_TRUE(host->settle(before, -4, "before").degraded);
   host->settle(refunded, -20);
   host->settle(dearer, 2);
-  EXPECT_EQ(host->settle(before, -4, "before").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(host->settle(before, -4, "before").outcome, SettlementResult::Outcome::kAlreadySettled);
   end_outage();
-  EXPECT_EQ(other->settle(before, -4, "before").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(other->settle(before, -4, "before").outcome,
+            SettlementResult::Outcome::kAlreadySettled);
   EXPECT_EQ(other->peek(limit).remaining, 91);
   EXPECT_EQ(other->peek(slots).remaining, 1);
 }
@@ -131,7 +132,7 @@ TEST_F(TwoHosts, ARefusalIsRepeatedForASecondAtMost) {
   const Limit limit = daily(5);
   ASSERT_EQ(host->admit(6, {on(limit)}), 5);
   other->reset({on(limit)});
-  now += kRefusalMemory - 1us;
+  now += kOverLimitCacheTime - 1us;
   EXPECT_EQ(host->admit(1, {on(limit)}), 0);
   now += 1us;
   EXPECT_EQ(host->admit(1, {on(limit)}), 1);

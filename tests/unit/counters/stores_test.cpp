@@ -16,7 +16,7 @@ namespace headgate::test {
 namespace {
 
 using namespace std::chrono_literals;
-using Outcome = Settlement::Outcome;
+using Outcome = SettlementResult::Outcome;
 using enum Algorithm;
 
 constexpr std::array kRateAlgorithms{kTokenBucket, kLeakyBucket, kFixedWindow, kSlidingWindow,
@@ -33,11 +33,11 @@ class EveryStore : public testing::TestWithParam<std::string> {
     host.emplace(policy, [this] { return now; });
   }
 
-  Charge charge(const Limit& limit, std::int64_t amount = 1) {
-    const Transaction transaction = host->charge({on(limit, amount)});
-    EXPECT_FALSE(transaction.degraded);
-    EXPECT_EQ(transaction.admitted, transaction.charges.front().fits);
-    return transaction.charges.front();
+  AnsweredCharge charge(const Limit& limit, std::int64_t amount = 1) {
+    const Answer answer = host->charge({on(limit, amount)});
+    EXPECT_FALSE(answer.degraded);
+    EXPECT_EQ(answer.admitted, answer.charges.front().fits);
+    return answer.charges.front();
   }
   std::int64_t remaining(const Limit& limit) { return host->peek(limit).remaining; }
 
@@ -66,8 +66,7 @@ TEST_P(EveryStore, LimitsOnTwoSubjectsBothHold) {
   };
   EXPECT_EQ(admit_singly("key:a"), 5);
   EXPECT_EQ(admit_singly("key:b"), 3);
-  const Transaction refused =
-      host->charge({on(per_key, 1, "key:b"), on(per_tenant, 1, "tenant:t")});
+  const Answer refused = host->charge({on(per_key, 1, "key:b"), on(per_tenant, 1, "tenant:t")});
   EXPECT_EQ(refused.charges[0].remaining, 2);
   EXPECT_EQ(refused.charges[0].receipt, 0);
   EXPECT_EQ(host->peek(per_key, "key:b").remaining, 2);
@@ -77,10 +76,10 @@ TEST_P(EveryStore, ACostBeyondTheBurstIsNeverSatisfiable) {
   for (const Algorithm algorithm : kRateAlgorithms) {
     const Limit limit = limit_of(algorithm, 10, 1min);
     EXPECT_TRUE(charge(limit, 8).fits);
-    const Charge waits = charge(limit, 5);
+    const AnsweredCharge waits = charge(limit, 5);
     EXPECT_TRUE(!waits.fits && waits.satisfiable);
     EXPECT_EQ(charge(limit, 1).remaining, 1);
-    const Charge never = charge(limit, 1'000'000);
+    const AnsweredCharge never = charge(limit, 1'000'000);
     EXPECT_TRUE(!never.fits && !never.satisfiable);
   }
 }
@@ -97,7 +96,7 @@ TEST_P(EveryStore, UseCarriesOverAChangeOfRate) {
     EXPECT_EQ(host->admit(50, {on(limit_of(algorithm, 10, 1h))}), 10);
     EXPECT_EQ(host->admit(50, {on(limit_of(algorithm, 20, 1h))}), 10);
     const Limit lowest = limit_of(algorithm, 5, 1h);
-    const Charge refused = charge(lowest);
+    const AnsweredCharge refused = charge(lowest);
     EXPECT_FALSE(refused.fits);
     EXPECT_EQ(refused.remaining, 0);
   }
@@ -120,10 +119,10 @@ TEST_P(EveryStore, ASmallerLimitForgetsNoUse) {
 TEST_P(EveryStore, ADelayThatIsTooLongRefuses) {
   const Limit limit = limit_of(kLeakyBucket, 60, 1min);
   const auto ask = [&](std::int64_t amount) {
-    return Transaction{.charges = {on(limit, amount)}, .max_delay = 2500ms};
+    return ChargeRequest{.charges = {on(limit, amount)}, .max_delay = 2500ms};
   };
   const auto answers = host->run_together(std::vector(30, ask(1)));
-  EXPECT_EQ(std::ranges::count_if(answers, &Transaction::admitted), 3);
+  EXPECT_EQ(std::ranges::count_if(answers, &Answer::admitted), 3);
   EXPECT_EQ(answers[2].charges[0].delay, 2s);
   EXPECT_EQ(answers[3].charges[0].retry_after, 500ms);
   now += 500ms - 1us;
@@ -137,8 +136,8 @@ TEST_P(EveryStore, ADelayThatIsTooLongRefuses) {
 TEST_P(EveryStore, ReportedUseIsAlwaysCharged) {
   for (const Algorithm algorithm : kRateAlgorithms) {
     const Limit limit = limit_of(algorithm, 1000, 1h);
-    const Transaction report{.charges = {on(limit, 600), on(limit, 600, "tenant:t")},
-                             .reported = true};
+    const ChargeRequest report{.charges = {on(limit, 600), on(limit, 600, "tenant:t")},
+                               .reported = true};
     for (int times = 0; times < 3; ++times) {
       EXPECT_EQ(charge(limit, 0).fits, times < 2);
       EXPECT_TRUE(host->run(report).admitted);
@@ -151,7 +150,7 @@ TEST_P(EveryStore, ReportedUseIsAlwaysCharged) {
 
 TEST_P(EveryStore, ABucketRefundsNothingThatItHasEarnedBack) {
   const Limit limit = bucket(5, 1h);
-  const Transaction charged = host->charge({on(limit, 5)});
+  const Answer charged = host->charge({on(limit, 5)});
   now += 48min;
   ASSERT_TRUE(charge(limit, 4).fits);
   host->settle(charged, -5);
@@ -250,7 +249,7 @@ TEST_P(EveryStore, ALongLogRoundsLateByAThousandthOfItsPeriodAtMost) {
   std::set<std::int64_t> ends;
   for (int entry = 0; entry < kExactLeases + 100; ++entry) {
     now += 100ms;
-    const Charge taken = charge(limit);
+    const AnsweredCharge taken = charge(limit);
     ASSERT_GE(taken.reset_after, 1h);
     ASSERT_LE(taken.reset_after, entry < kExactLeases ? 1h : 1h + 3600ms);
     ends.insert(taken.receipt);
@@ -261,9 +260,9 @@ TEST_P(EveryStore, ALongLogRoundsLateByAThousandthOfItsPeriodAtMost) {
 
 TEST_P(EveryStore, ASlotIsFreedBySettlingOrByItsTimeout) {
   const Limit slots = limit_of(kConcurrency, 2, 30s);
-  const Transaction first = host->charge({on(slots, 50)});
+  const Answer first = host->charge({on(slots, 50)});
   now += 10s;
-  const Transaction second = host->charge({on(slots)});
+  const Answer second = host->charge({on(slots)});
   EXPECT_EQ(charge(slots).retry_after, 20s);
   host->settle(second, 0);
   EXPECT_TRUE(charge(slots).fits);
@@ -277,7 +276,7 @@ TEST_P(EveryStore, ARefundAppliesAtOnceAndOnlyOnce) {
   for (const Algorithm algorithm : kRateAlgorithms) {
     const Limit limit = limit_of(algorithm, 10, 1h);
     const std::string ticket = "t" + std::to_string(limit.counter_id);
-    const Transaction charged = host->charge({on(limit, 4)});
+    const Answer charged = host->charge({on(limit, 4)});
     charge(limit, 6);
     ASSERT_FALSE(charge(limit).fits);
     EXPECT_EQ(host->settle(charged, -4, ticket).outcome, Outcome::kApplied);
@@ -288,8 +287,8 @@ TEST_P(EveryStore, ARefundAppliesAtOnceAndOnlyOnce) {
 
 TEST_P(EveryStore, ATicketCountsOnceWhateverItAdjusts) {
   const Limit limit = daily(10);
-  const Transaction charged = host->charge({on(limit, 1, "key:a"), on(limit, 1, "tenant:b")});
-  EXPECT_EQ(host->settle({.at = charged.at}, 0, "ticket").outcome, Outcome::kApplied);
+  const Answer charged = host->charge({on(limit, 1, "key:a"), on(limit, 1, "tenant:b")});
+  EXPECT_EQ(host->settle({{.at = charged.at}}, 0, "ticket").outcome, Outcome::kApplied);
   EXPECT_EQ(host->settle(charged, 5, "ticket").outcome, Outcome::kAlreadySettled);
   EXPECT_EQ(host->settle(charged, 2).outcome, Outcome::kApplied);
   EXPECT_EQ(host->peek(limit, "key:a").remaining, 7);
@@ -299,7 +298,7 @@ TEST_P(EveryStore, ATicketCountsOnceWhateverItAdjusts) {
 TEST_P(EveryStore, ARefundReachesOnlyTheWindowThatWasCharged) {
   for (const Algorithm algorithm : kRateAlgorithms) {
     const Limit limit = limit_of(algorithm, 10, 1min);
-    const Transaction charged = host->charge({on(limit, 4)});
+    const Answer charged = host->charge({on(limit, 4)});
     now += 2min;
     charge(limit, 10);
     host->settle(charged, -4);
@@ -310,7 +309,7 @@ TEST_P(EveryStore, ARefundReachesOnlyTheWindowThatWasCharged) {
 TEST_P(EveryStore, AnOverdraftIsWorkedOffEvenAfterADowngrade) {
   const Limit limit = bucket(100, 100s);
   host->settle(host->charge({on(limit, 10)}), 140);
-  const Charge refused = charge(limit, 0);
+  const AnsweredCharge refused = charge(limit, 0);
   EXPECT_EQ(refused.remaining, 0);
   EXPECT_EQ(refused.retry_after, 51s);
   EXPECT_EQ(charge(bucket(100, 100s, 5)).retry_after, 146s);
@@ -318,7 +317,7 @@ TEST_P(EveryStore, AnOverdraftIsWorkedOffEvenAfterADowngrade) {
 
 TEST_P(EveryStore, HugeOverdraftsSaturate) {
   const Limit limit = bucket(1, 366 * 24h);
-  const Transaction charged = host->charge({on(limit)});
+  const Answer charged = host->charge({on(limit)});
   for (int times = 0; times < 3; ++times) host->settle(charged, kMaxUsed);
   EXPECT_EQ(charge(limit).retry_after, kLongestWait);
 }
@@ -328,7 +327,7 @@ TEST_P(EveryStore, AShadowLimitCountsAndNeverRefuses) {
   shadow.shadow = true;
   const Limit enforced = daily(5);
   const auto answers =
-      host->run_together(std::vector<Transaction>(6, {.charges = {on(shadow), on(enforced)}}));
+      host->run_together(std::vector<ChargeRequest>(6, {.charges = {on(shadow), on(enforced)}}));
   for (std::size_t request = 0; request < answers.size(); ++request) {
     EXPECT_EQ(answers[request].admitted, request < 5);
     EXPECT_EQ(answers[request].charges[0].fits, request < 3);
@@ -338,17 +337,17 @@ TEST_P(EveryStore, AShadowLimitCountsAndNeverRefuses) {
 
 TEST_P(EveryStore, ADryRunShowsTheChargeAndTakesNothing) {
   const Limit limit = daily(10);
-  const Transaction dry =
-      host->run({.charges = {on(limit, 3)}, .dry_run = true, .repeat_key = "r"});
+  const Answer dry =
+      host->run({.charges = {on(limit, 3)}, .dry_run = true, .idempotency_key = "r"});
   EXPECT_TRUE(dry.admitted);
   EXPECT_EQ(dry.charges[0].remaining, 7);
   EXPECT_EQ(remaining(limit), 10);
-  EXPECT_FALSE(host->run({.charges = {on(limit)}, .repeat_key = "r"}).repeated);
+  EXPECT_FALSE(host->run({.charges = {on(limit)}, .idempotency_key = "r"}).repeated);
 }
 
 TEST_P(EveryStore, ARepeatIsChargedOnceEvenAtTheLimit) {
   const Limit limit = daily(1);
-  const Transaction request{.charges = {on(limit)}, .repeat_key = "id"};
+  const ChargeRequest request{.charges = {on(limit)}, .idempotency_key = "id"};
   const auto together = host->run_together({request, request});
   EXPECT_TRUE(together[0].admitted && !together[0].repeated);
   EXPECT_TRUE(together[1].admitted && together[1].repeated);
@@ -362,7 +361,8 @@ TEST_P(EveryStore, ARepeatIsChargedOnceEvenAtTheLimit) {
 
 TEST_P(EveryStore, OnlyAFewRepeatsAreFree) {
   const Limit limit = daily(100);
-  const Transaction request{.charges = {on(limit), on(limit, 1, "tenant:t")}, .repeat_key = "id"};
+  const ChargeRequest request{.charges = {on(limit), on(limit, 1, "tenant:t")},
+                              .idempotency_key = "id"};
   for (int attempt = 0; attempt < 20; ++attempt)
     EXPECT_EQ(host->run(request).repeated, attempt >= 1 && attempt <= 3) << attempt;
   EXPECT_EQ(remaining(limit), 83);
@@ -372,20 +372,20 @@ TEST_P(EveryStore, ARepeatOnAnotherThreadGetsTheSameTicketAndReceipts) {
   std::vector<Limit> limits;
   for (const Algorithm algorithm : kRateAlgorithms) limits.push_back(limit_of(algorithm, 9, 1h));
   limits.push_back(limit_of(kConcurrency, 1, 1min));
-  Transaction request{.repeat_key = "id"};
+  ChargeRequest request{.idempotency_key = "id"};
   for (const Limit& limit : limits)
     request.charges.push_back(on(limit, 2, "key:" + std::to_string(limit.counter_id % 2)));
   request.charges[1].amount = 0;
-  const Transaction first = host->run(request);
+  const Answer first = host->run(request);
   now += 3s;
   host->change_thread();
-  const Transaction repeat = host->run(request);
+  const Answer repeat = host->run(request);
   ASSERT_TRUE(repeat.repeated);
   EXPECT_EQ(repeat.ticket, first.ticket);
   EXPECT_EQ(repeat.charged_at, first.at);
   for (std::size_t index = 0; index < limits.size(); ++index)
     EXPECT_EQ(repeat.charges[index].receipt, first.charges[index].receipt) << index;
-  request.repeat_key = "another";
+  request.idempotency_key = "another";
   EXPECT_NE(host->run(request).ticket, first.ticket);
 }
 
@@ -394,11 +394,11 @@ TEST_P(EveryStore, ATicketGivesNothingBackAfterAReset) {
        {kTokenBucket, kLeakyBucket, kFixedWindow, kSlidingWindow, kSlidingLog, kConcurrency}) {
     for (const Micros period : {Micros(1min), Micros(1h)}) {
       const Limit limit = limit_of(algorithm, 5, period);
-      const Transaction before = host->charge({on(limit)});
+      const Answer before = host->charge({on(limit)});
       host->reset({on(limit)});
       ASSERT_EQ(host->admit(4, {on(limit)}), 4);
       now += 1us;
-      const Transaction after = host->charge({on(limit)});
+      const Answer after = host->charge({on(limit)});
       host->settle(before, -1);
       EXPECT_EQ(remaining(limit), 0);
       host->settle(after, -1);
@@ -411,7 +411,8 @@ TEST_P(EveryStore, ARetryOfARefusedRequestIsChargedInFull) {
   const Limit per_key = daily(5);
   const Limit slots = limit_of(kConcurrency, 1, 1s);
   host->charge({on(slots, 1, "total")});
-  const Transaction request{.charges = {on(per_key), on(slots, 1, "total")}, .repeat_key = "id"};
+  const ChargeRequest request{.charges = {on(per_key), on(slots, 1, "total")},
+                              .idempotency_key = "id"};
   ASSERT_FALSE(host->run(request).admitted);
   now += 1s;
   ASSERT_TRUE(host->run(request).admitted);
@@ -422,7 +423,7 @@ TEST_P(EveryStore, ResetEmptiesOnlyTheNamedCounters) {
   const Limit hour = bucket(1, 1h);
   const Limit day = daily(5);
   EXPECT_EQ(host->admit(2, {on(hour), on(day)}), 1);
-  EXPECT_FALSE(host->reset({on(hour), on(hour, 1, "key:other")}).unavailable);
+  EXPECT_TRUE(host->reset({on(hour), on(hour, 1, "key:other")}));
   EXPECT_TRUE(charge(hour).fits);
   EXPECT_EQ(remaining(day), 4);
 }
@@ -438,11 +439,11 @@ TEST_P(EveryStore, SubjectsThatLookAlikeStaySeparate) {
 
 TEST_P(EveryStore, AMixedBatchIsExactForEverySubject) {
   const Limit limit = bucket(7, 1h);
-  std::vector<Transaction> requests(600);
+  std::vector<ChargeRequest> requests(600);
   for (std::size_t index = 0; index < requests.size(); ++index)
     requests[index].charges = {on(limit, index % 3 == 0 ? 2 : 1, std::to_string(index % 20))};
   std::map<std::string, std::int64_t> taken;
-  for (const Transaction& answer : host->run_together(requests)) {
+  for (const Answer& answer : host->run_together(requests)) {
     ASSERT_FALSE(answer.degraded);
     if (answer.admitted) taken[answer.charges[0].subject] += answer.charges[0].amount;
   }
@@ -469,7 +470,7 @@ TEST_P(EveryStore, AClockThatWasYearsAheadLocksNobodyOut) {
     now = kStart + 3 * 365 * 24h + 7s;
     charge(limit, 10);
     now = kStart;
-    const Charge refused = charge(limit);
+    const AnsweredCharge refused = charge(limit);
     EXPECT_FALSE(refused.fits);
     EXPECT_LT(refused.retry_after, 2min);
     now += refused.retry_after;

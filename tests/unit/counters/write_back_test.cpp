@@ -18,7 +18,7 @@ using LostData = Fleet;
 
 TEST_F(LostData, EveryKnownQuotaIsWrittenBackUnasked) {
   const Limit day = daily(100);
-  std::vector<Transaction> requests(1500);
+  std::vector<ChargeRequest> requests(1500);
   for (std::size_t index = 0; index < requests.size(); ++index)
     requests[index].charges = {on(day, 15, "key:" + std::to_string(index))};
   host->run_together(requests);
@@ -125,10 +125,11 @@ TEST_F(LostData, RandomLossesChangeNoSum) {
 
 TEST_F(LostData, ATicketThatThisHostSettledStaysSettled) {
   const Limit day = daily(100);
-  const Transaction charged = host->charge({on(day, 30)});
+  const Answer charged = host->charge({on(day, 30)});
   host->settle(charged, -10, "ticket");
   lose_data();
-  EXPECT_EQ(host->settle(charged, -10, "ticket").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(host->settle(charged, -10, "ticket").outcome,
+            SettlementResult::Outcome::kAlreadySettled);
   EXPECT_EQ(host->peek(day).remaining, 80);
 }
 
@@ -137,7 +138,7 @@ TEST_F(LostData, KnownQuotasStayWithinTheirMemoryAndKeepTheMostUsed) {
   restart(policy);
   const Limit day = daily(100);
   host->charge({on(day, 90)});
-  std::vector<Transaction> requests(4000);
+  std::vector<ChargeRequest> requests(4000);
   for (std::size_t index = 0; index < requests.size(); ++index)
     requests[index].charges = {on(day, 1, "ip:" + std::to_string(index))};
   host->run_together(requests);
@@ -150,7 +151,7 @@ using Restart = Fleet;
 
 TEST_F(Restart, QuotasAndTheBacklogOutliveItWhileRedisIsAway) {
   const Limit day = daily(100);
-  const Transaction charged = host->charge({on(day, 30)});
+  const Answer charged = host->charge({on(day, 30)});
   begin_outage();
   host->settle(charged, -5, "ticket");
   for (int times = 0; times < 2; ++times) {
@@ -159,7 +160,8 @@ TEST_F(Restart, QuotasAndTheBacklogOutliveItWhileRedisIsAway) {
     now += 20min;
   }
   EXPECT_EQ(host->peek(day).remaining, 35);
-  EXPECT_EQ(host->settle(charged, -5, "ticket").outcome, Settlement::Outcome::kAlreadySettled);
+  EXPECT_EQ(host->settle(charged, -5, "ticket").outcome,
+            SettlementResult::Outcome::kAlreadySettled);
   lose_data();
   end_outage();
   EXPECT_EQ(left_in_redis(day), 35);
@@ -183,11 +185,11 @@ TEST_F(Restart, ADebtThatWasPaidJustBeforeACrashIsNotPaidAgain) {
 TEST_F(Restart, ARewrittenLogKeepsAllThatRedisLacks) {
   const Limit day = daily(100);
   host->settle(host->charge({on(day, 30)}), 1);
-  const Transaction charged = host->charge({on(day, 9)});
+  const Answer charged = host->charge({on(day, 9)});
   host->counters().suspend("away");
   host->settle(charged, -5);
   host->charge({on(day, 10)});
-  std::vector<Transaction> requests(1000);
+  std::vector<ChargeRequest> requests(1000);
   for (std::size_t index = 0; index < requests.size(); ++index)
     requests[index].charges = {on(day, 1, "ip:" + std::to_string(index))};
   for (int round = 0; round < 8; ++round) {
@@ -227,7 +229,7 @@ using Tickets = Fleet;
 
 TEST_F(Tickets, OneBitInRedisRemembersASettlement) {
   const Limit day = daily(100);
-  const Transaction charged = host->charge({on(day, 30)});
+  const Answer charged = host->charge({on(day, 30)});
   const auto settle = [&](Host& at, std::uint64_t serial) {
     return at
         .settle({.ticket{9, serial},
@@ -239,8 +241,8 @@ TEST_F(Tickets, OneBitInRedisRemembersASettlement) {
   for (const std::uint64_t serial : {2047, 0, 9, 2048}) settle(*host, serial);
   now += 59min;
   for (const std::uint64_t serial : {0, 9, 2047, 2048})
-    EXPECT_EQ(settle(*other, serial), Settlement::Outcome::kAlreadySettled);
-  EXPECT_EQ(settle(*other, 8), Settlement::Outcome::kApplied);
+    EXPECT_EQ(settle(*other, serial), SettlementResult::Outcome::kAlreadySettled);
+  EXPECT_EQ(settle(*other, 8), SettlementResult::Outcome::kApplied);
   EXPECT_EQ(left_in_redis(day), 75);
 }
 

@@ -108,16 +108,16 @@ TEST(TicketText, OpensOnlyWholeAndUnderItsKey) {
                       "free",
                       "login",
                       {{1, "key:k", 5, -3}, {2, "key:k", 0, 0}, {3, "ip:192.0.2.1", 1'000'000, 9}}};
-  TicketSeal seal(hash_secret("one"));
+  TicketSigner signer(hash_secret("one"));
   std::string text;
-  seal.seal(ticket, text);
-  EXPECT_EQ(seal.open(text), ticket);
-  EXPECT_FALSE(TicketSeal(hash_secret("two")).open(text));
+  signer.sign(ticket, text);
+  EXPECT_EQ(signer.open(text), ticket);
+  EXPECT_FALSE(TicketSigner(hash_secret("two")).open(text));
   for (std::size_t at = 0; at < text.size(); ++at) {
     std::string altered = text;
     altered[at] ^= 1;
-    EXPECT_FALSE(seal.open(altered)) << at;
-    EXPECT_FALSE(seal.open(text.substr(0, at))) << at;
+    EXPECT_FALSE(signer.open(altered)) << at;
+    EXPECT_FALSE(signer.open(text.substr(0, at))) << at;
   }
 }
 

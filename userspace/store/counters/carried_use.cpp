@@ -11,15 +11,15 @@ std::int64_t sum_of_live_leases(const Counter& counter, Instant now) {
 
 }  // namespace
 
-bool exceeds(const Counter& figure, const Counter& counter, Instant now) {
-  if (figure.tally.expires_at <= now) return false;
-  if (counter.tally.expires_at <= now) return true;
-  if (!figure.leases.empty() && !counter.leases.empty())
-    return sum_of_live_leases(figure, now) > sum_of_live_leases(counter, now);
-  // The fuller of two buckets ends later, and two figures of one window end together.
-  if (figure.tally.expires_at != counter.tally.expires_at)
-    return figure.tally.expires_at > counter.tally.expires_at;
-  return figure.tally.used > counter.tally.used;
+bool exceeds(const Counter& snapshot, const Counter& counter, Instant now) {
+  if (snapshot.state.expires_at <= now) return false;
+  if (counter.state.expires_at <= now) return true;
+  if (!snapshot.leases.empty() && !counter.leases.empty())
+    return sum_of_live_leases(snapshot, now) > sum_of_live_leases(counter, now);
+  // The fuller of two buckets ends later, and two values of one window end together.
+  if (snapshot.state.expires_at != counter.state.expires_at)
+    return snapshot.state.expires_at > counter.state.expires_at;
+  return snapshot.state.used > counter.state.used;
 }
 
 }  // namespace headgate

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "limits/algorithm_reading.hpp"
+#include "limits/live_counter.hpp"
 
 // Use that was counted in one place, on its way into a counter in another.
 namespace headgate {
@@ -26,11 +26,12 @@ struct CarriedUse {
   Instant as_of;  // a reset from then on voids it
 
   bool operator==(const CarriedUse& other) const {
-    return counter.tally == other.counter.tally && origin == other.origin && as_of == other.as_of;
+    return counter.state == other.counter.state && origin == other.origin && as_of == other.as_of;
   }
 };
 
-// Whether `figure` is live and holds more use than `counter`, as far as that shows without a limit.
-bool exceeds(const Counter& figure, const Counter& counter, Instant now);
+// Whether `snapshot` is live and holds more use than `counter`, as far as that shows without a
+// limit.
+bool exceeds(const Counter& snapshot, const Counter& counter, Instant now);
 
 }  // namespace headgate

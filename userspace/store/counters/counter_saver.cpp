@@ -19,32 +19,33 @@ constexpr std::size_t kBlockBytes = std::size_t{2} << 20;
 constexpr std::size_t kLeastGrowthBytes = std::size_t{256} << 10;
 
 // With the memory store these entries are read, and dropped.
-void restore_entry_for_redis(LogEntry kind, std::string_view& block, RedisShared* redis,
-                             Instant now) {
+void restore_fallback_entry(LogEntry kind, std::string_view& block, FallbackState* fallback,
+                            Instant now) {
   LimitCopies unused;
-  LimitCopies& limits = redis != nullptr ? redis->limits : unused;
-  if (kind == LogEntry::kDelivery) {
+  LimitCopies& limits = fallback != nullptr ? fallback->limits : unused;
+  if (kind == LogEntry::kWrite) {
     const auto number = unpack<std::uint64_t>(block);
-    std::optional<Delivery> delivery = unpack_queued_delivery(block, limits);
-    if (redis != nullptr) redis->backlog.restore_delivery(number, std::move(delivery));
+    std::optional<IdempotentWrite> write = unpack_queued_write(block, limits);
+    if (fallback != nullptr) fallback->backlog.restore_write(number, std::move(write));
     return;
   }
   const std::string_view subject = unpack_string(block);
-  if (kind == LogEntry::kDebtor) {
-    Arrears arrears = unpack_arrears(block, limits);
-    if (redis != nullptr) redis->backlog.restore_debtor(subject, std::move(arrears));
+  if (kind == LogEntry::kPendingCharges) {
+    PendingCharges pending = unpack_pending_charges(block, limits);
+    if (fallback != nullptr) fallback->backlog.restore_charges(subject, std::move(pending));
   } else {
     KnownQuotas::Quotas quotas = unpack_known_quotas(block, limits);
-    if (redis != nullptr) redis->known.restore(subject, std::move(quotas), now);
+    if (fallback != nullptr) fallback->known.restore(subject, std::move(quotas), now);
   }
 }
 
 }  // namespace
 
-CounterSaver::CounterSaver(MemoryCounters& counters, RedisShared* redis, StateDatabase& database)
+CounterSaver::CounterSaver(MemoryCounters& counters, FallbackState* fallback,
+                           StateDatabase& database)
     : counters_(counters),
-      redis_(redis),
-      fleet_(redis != nullptr ? redis->policy.prefix : ""),
+      fallback_(fallback),
+      fleet_(fallback != nullptr ? fallback->policy.prefix : ""),
       database_(database) {
   const Instant now = counters_.now();
   Writer writer{.fleet = fleet_};
@@ -57,8 +58,10 @@ CounterSaver::CounterSaver(MemoryCounters& counters, RedisShared* redis, StateDa
     }
   });
   // The removals that were replayed are no news, and may have been undone since.
-  for (const auto& shard : counters_.shards_) shard->table.take_changes([](const auto&...) {});
+  counters_.table.for_each_shard(
+      [](CounterTable& shard) { shard.take_changes([](const auto&...) {}); });
   take_over_from(writer);
+  counters_.tickets.set_hash_secrets(counters_.retired.secrets());
 }
 
 void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& writer) {
@@ -69,32 +72,34 @@ void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& w
       restore_header(block, writer);
       break;
     case LogEntry::kCounter: {
-      const auto [key, rank, counter] = unpack_counter_entry(block);
-      counters_.table_of(key).put(key, counter, rank, Durability::kSaved, now);
-      writer.last_expiry = std::max(writer.last_expiry, counter.tally.expires_at);
+      const HashedCounter saved = unpack_counter_entry(block);
+      counters_.table.with_shard_of(saved.key, [&](CounterTable& shard) {
+        shard.put(saved.key, saved.counter, saved.rank, Durability::kSaved, now);
+      });
+      writer.last_expiry = std::max(writer.last_expiry, saved.counter.state.expires_at);
       break;
     }
     case LogEntry::kHashedTicket: {
       unpack_instant(block);  // of its charge
       const auto hash = unpack<std::uint64_t>(block);
       const Instant expires_at = unpack_instant(block);
-      if (expires_at >= now) counters_.tickets_.restore_hashed(hash, expires_at);
+      if (expires_at >= now) counters_.tickets.restore_hashed(hash, expires_at);
       writer.last_expiry = std::max(writer.last_expiry, expires_at);
       break;
     }
     case LogEntry::kTicketRange: {
-      TicketLedger::RangeKey key;
-      TicketLedger::Range range = unpack_ticket_range(block, key);
-      if (range.expires_at >= now) counters_.tickets_.restore(key, std::move(range));
+      SettledTickets::RangeKey key;
+      SettledTickets::Range range = unpack_ticket_range(block, key);
+      if (range.expires_at >= now) counters_.tickets.restore(key, std::move(range));
       break;
     }
     case LogEntry::kKnownQuotas:
-    case LogEntry::kDebtor:
-    case LogEntry::kDelivery:
-      restore_entry_for_redis(kind, block, redis_, now);
+    case LogEntry::kPendingCharges:
+    case LogEntry::kWrite:
+      restore_fallback_entry(kind, block, fallback_, now);
       break;
     case LogEntry::kFleetLeft:
-      if (redis_ != nullptr) redis_->discard();
+      if (fallback_ != nullptr) fallback_->discard();
       break;
     default:
       throw MalformedBytes();
@@ -102,28 +107,28 @@ void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& w
 }
 
 void CounterSaver::restore_header(std::string_view& block, Writer& writer) {
-  counters_.secret_ = unpack<HashSecret>(block);
-  counters_.tickets_.forget_through(unpack_instant(block));
+  counters_.table.secret = unpack<HashSecret>(block);
+  counters_.tickets.forget_through(unpack_instant(block));
   writer.fleet.clear();
   if (writer.is_first_release) return;
   writer.fleet = unpack_string(block);
-  counters_.retired_.clear();
+  counters_.retired.forget_ended_by(Instant::max());
   for (auto left = unpack<std::uint32_t>(block); left > 0; --left)
-    counters_.add_retired_secret(unpack_retired_secret(block));
+    counters_.retired.add(unpack_retired_secret(block));
 }
 
 // Retiring the secret sets apart all that was counted so far: from later use, for the sake of
-// former subjects, and from the figures that Redis has.
+// former subjects, and from the values that Redis has.
 void CounterSaver::take_over_from(const Writer& writer) {
   const bool moves_to_redis = writer.fleet.empty() && !fleet_.empty();
   if (writer.is_first_release || moves_to_redis) {
-    counters_.add_retired_secret({.secret = std::exchange(counters_.secret_, random_hash_secret()),
-                                  .until = writer.last_expiry,
-                                  .of_first_release = writer.is_first_release});
+    counters_.retired.add({.secret = std::exchange(counters_.table.secret, random_hash_secret()),
+                           .until = writer.last_expiry,
+                           .of_first_release = writer.is_first_release});
   } else if (writer.fleet != fleet_) {
-    // The memory store goes on from the last known figures, but another fleet must not get them.
+    // The memory store goes on from the last known values, but another fleet must not get them.
     if (!fleet_.empty()) counters_.clear();
-    if (redis_ != nullptr) redis_->discard();
+    if (fallback_ != nullptr) fallback_->discard();
     pack(block_, LogEntry::kFleetLeft);
   }
 }
@@ -152,46 +157,43 @@ void CounterSaver::save() {
 }
 
 Backlog::Visitor CounterSaver::backlog_packer() {
-  return {std::bind_front(pack_debtor, std::ref(block_)),
-          std::bind_front(pack_queued_delivery, std::ref(block_))};
+  return {std::bind_front(pack_pending_charges, std::ref(block_)),
+          std::bind_front(pack_queued_write, std::ref(block_))};
 }
 
 void CounterSaver::add_changes() {
-  // A debt is owed only as far as its counter holds it, so the counter is saved after it.
-  if (redis_ != nullptr) redis_->backlog.take_changes(backlog_packer());
-  for (const auto& shard : counters_.shards_) {
-    {
-      const std::lock_guard lock(shard->mutex);
-      shard->table.take_changes(std::bind_front(pack_counter_entry, std::ref(block_)));
-    }
+  // A charge is owed only as far as its counter holds it, so the counter is saved after it.
+  if (fallback_ != nullptr) fallback_->backlog.take_changes(backlog_packer());
+  for (std::size_t index = 0; index < counters_.table.shard_count(); ++index) {
+    counters_.table.with_shard(index, [this](CounterTable& shard) {
+      shard.take_changes(std::bind_front(pack_counter_entry, std::ref(block_)));
+    });
     if (block_.size() >= kBlockBytes) write_block();
   }
-  for (std::size_t shard = 0; redis_ != nullptr && shard < KnownQuotas::kShards; ++shard) {
-    redis_->known.take_changes(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
+  for (std::size_t shard = 0; fallback_ != nullptr && shard < KnownQuotas::kShards; ++shard) {
+    fallback_->known.take_changes(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
     if (block_.size() >= kBlockBytes) write_block();
   }
-  const std::lock_guard lock(counters_.tickets_mutex_);
-  counters_.tickets_.take_changes(std::bind_front(pack_ticket_range, std::ref(block_)));
+  counters_.tickets.take_changes(std::bind_front(pack_ticket_range, std::ref(block_)));
 }
 
 // The shards of the table, then those of the known quotas, then all the rest.
 void CounterSaver::add_live_part(std::size_t part) {
-  if (part < counters_.shards_.size()) {
-    const auto& shard = counters_.shards_[part];
-    const std::lock_guard lock(shard->mutex);
-    shard->table.visit_durable(Durability::kChanged,
-                               std::bind_front(pack_counter_entry, std::ref(block_)));
+  if (part < counters_.table.shard_count()) {
+    return counters_.table.with_shard(part, [this](const CounterTable& shard) {
+      shard.visit_durable(Durability::kChanged,
+                          std::bind_front(pack_counter_entry, std::ref(block_)));
+    });
+  }
+  if (const std::size_t shard = part - counters_.table.shard_count();
+      shard < KnownQuotas::kShards) {
+    if (fallback_ != nullptr)
+      fallback_->known.visit_all(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
     return;
   }
-  if (const std::size_t shard = part - counters_.shards_.size(); shard < KnownQuotas::kShards) {
-    if (redis_ != nullptr)
-      redis_->known.visit_all(shard, std::bind_front(pack_known_quotas, std::ref(block_)));
-    return;
-  }
-  if (redis_ != nullptr) redis_->backlog.visit_saved(backlog_packer());
-  const std::lock_guard lock(counters_.tickets_mutex_);
-  counters_.tickets_.visit_all(std::bind_front(pack_ticket_range, std::ref(block_)));
-  for (const auto& [hash, expires_at] : counters_.tickets_.hashed()) {
+  if (fallback_ != nullptr) fallback_->backlog.visit_saved(backlog_packer());
+  counters_.tickets.visit_all(std::bind_front(pack_ticket_range, std::ref(block_)));
+  for (const auto& [hash, expires_at] : counters_.tickets.hashed()) {
     pack(block_, LogEntry::kHashedTicket);
     pack_instant(block_, {});
     pack(block_, hash);
@@ -202,7 +204,7 @@ void CounterSaver::add_live_part(std::size_t part) {
 void CounterSaver::advance_rewrite(std::size_t by_bytes) {
   Rewrite& rewrite = *rewrite_;
   const std::size_t enough_bytes = rewrite.live_bytes + by_bytes;
-  while (rewrite.next_part <= counters_.shards_.size() + KnownQuotas::kShards) {
+  while (rewrite.next_part <= counters_.table.shard_count() + KnownQuotas::kShards) {
     if (rewrite.live_bytes > enough_bytes) return;
     const std::size_t bytes_before = block_.size();
     add_live_part(rewrite.next_part++);
@@ -220,13 +222,10 @@ void CounterSaver::advance_rewrite(std::size_t by_bytes) {
 std::string CounterSaver::header() const {
   std::string entry;
   pack(entry, LogEntry::kHeader);
-  pack(entry, counters_.secret_);
-  {
-    const std::lock_guard lock(counters_.tickets_mutex_);
-    pack_instant(entry, counters_.tickets_.forgotten_through());
-  }
+  pack(entry, counters_.table.secret);
+  pack_instant(entry, counters_.tickets.forgotten_through());
   pack_string(entry, fleet_);
-  const std::vector<RetiredSecret> secrets = counters_.retired_secrets();
+  const std::vector<RetiredSecret> secrets = counters_.retired.secrets();
   pack(entry, static_cast<std::uint32_t>(secrets.size()));
   for (const RetiredSecret& retired : secrets) pack_retired_secret(entry, retired);
   return entry;

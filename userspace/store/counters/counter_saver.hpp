@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "store/counters/memory_counters.hpp"
-#include "store/counters/redis_shared.hpp"
+#include "store/counters/fallback/fallback_state.hpp"
+#include "store/counters/memory/memory_counters.hpp"
 #include "store/sqlite/state_database.hpp"
 
 namespace headgate {
@@ -18,9 +18,9 @@ namespace headgate {
 // of the file.
 class CounterSaver {
  public:
-  // Loads what was saved. `counters` must not have been used yet. `redis` is null with the memory
-  // store.
-  CounterSaver(MemoryCounters& counters, RedisShared* redis, StateDatabase& database);
+  // Loads what was saved. `counters` must not have been used yet. `fallback` is null with the
+  // memory store.
+  CounterSaver(MemoryCounters& counters, FallbackState* fallback, StateDatabase& database);
 
   // If it throws, the next call writes what this one could not. Any thread may call.
   void save();
@@ -56,7 +56,7 @@ class CounterSaver {
   [[nodiscard]] std::size_t logged_bytes() const { return written_bytes_ + block_.size(); }
 
   MemoryCounters& counters_;
-  RedisShared* redis_;
+  FallbackState* fallback_;
   std::string fleet_;  // the prefix in Redis; empty with the memory store
   StateDatabase& database_;
   std::mutex mutex_;

@@ -3,60 +3,21 @@
 #include <optional>
 #include <utility>
 
-#include "limits/ticket_numbers.hpp"
 #include "store/counters/counter_saver.hpp"
-#include "store/counters/memory_counters.hpp"
+#include "store/counters/fallback/fallback_store.hpp"
+#include "store/counters/memory/memory_counters.hpp"
 #include "store/counters/quota_backup.hpp"
-#include "store/counters/redis_backup.hpp"
-#include "store/counters/redis_store.hpp"
+#include "store/counters/redis/redis_backup.hpp"
+#include "store/counters/redis/redis_counters.hpp"
 
 namespace headgate {
-namespace {
-
-class MemoryStore final : public CounterStore {
- public:
-  explicit MemoryStore(MemoryCounters& counters) : counters_(counters) {}
-
-  void charge(Transaction& transaction, Done done) override {
-    transaction.degraded = transaction.unavailable = false;
-    if (!transaction.repeat_key.empty()) transaction.ticket = numbers_.next();
-    carry_over(transaction);
-    counters_.charge(transaction);
-    done();
-  }
-  void settle(Settlement& settlement, Done done) override {
-    settlement.degraded = false;
-    for (const Adjustment& item : settlement.adjustments)
-      counters_.carry_over(*item.limit, item.subject, {}, nullptr);
-    counters_.settle(settlement);
-    done();
-  }
-  void reset(Transaction& transaction, Done done) override {
-    transaction.degraded = transaction.unavailable = false;
-    carry_over(transaction);
-    counters_.reset(transaction);
-    done();
-  }
-
- private:
-  void carry_over(const Transaction& transaction) {
-    if (!counters_.has_retired_secrets()) return;
-    for (const Charge& charge : transaction.charges)
-      counters_.carry_over(*charge.limit, charge.subject, charge.former_subject, nullptr);
-  }
-
-  MemoryCounters& counters_;
-  TicketNumbers numbers_;
-};
-
-}  // namespace
 
 struct Counters::State {
   std::optional<MemoryCounters> memory;
-  std::optional<RedisShared> redis;
+  std::optional<RedisState> redis;
   std::optional<CounterSaver> saver;
 
-  MemoryCounters& local() { return redis ? redis->local : *memory; }
+  MemoryCounters& local() { return redis ? redis->fallback.local : *memory; }
 };
 
 Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clock,
@@ -64,24 +25,27 @@ Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clo
     : state_(std::make_unique<State>()) {
   const std::size_t quarter = policy.max_memory_bytes / 4;
   if (policy.redis) {
-    state_->redis.emplace(policy, std::move(clock), time_source);
+    state_->redis.emplace(policy, std::move(clock), time_source == TimeSource::kRedis);
   } else {
     state_->memory.emplace(MemoryCounters::Budget{3 * quarter, quarter}, std::move(clock));
   }
   if (database != nullptr)
-    state_->saver.emplace(state_->local(), state_->redis ? &*state_->redis : nullptr, *database);
+    state_->saver.emplace(state_->local(), state_->redis ? &state_->redis->fallback : nullptr,
+                          *database);
 }
 
 Counters::~Counters() = default;
 
 std::unique_ptr<CounterStore> Counters::store_for(EventLoop& loop) {
-  if (state_->redis) return make_redis_store(loop, *state_->redis);
-  return std::make_unique<MemoryStore>(*state_->memory);
+  if (state_->redis)
+    return make_fallback_store(loop, state_->redis->fallback,
+                               connect_to_redis(loop, *state_->redis));
+  return make_memory_store(*state_->memory);
 }
 
 void Counters::save() {
   state_->local().sweep();
-  if (state_->redis) state_->redis->known.sweep(state_->local().now());
+  if (state_->redis) state_->redis->fallback.known.sweep(state_->local().now());
   if (state_->saver) state_->saver->save();
 }
 
@@ -107,22 +71,22 @@ void Counters::import_quotas(std::string_view bytes) {
 void Counters::discard_quotas() {
   if (!state_->redis) return;
   state_->local().clear();
-  state_->redis->discard();
+  state_->redis->fallback.discard();
   if (state_->saver) state_->saver->note_fleet_left();
 }
 
 void Counters::suspend(const std::string& reason) {
-  if (state_->redis) state_->redis->health.suspend(reason);
+  if (state_->redis) state_->redis->fallback.health.suspend(reason);
 }
 
 void Counters::resume() {
-  if (state_->redis) state_->redis->health.resume();
+  if (state_->redis) state_->redis->fallback.health.resume();
 }
 
 CountersHealth Counters::health() const {
   CountersHealth health;
   state_->local().report(health);
-  if (state_->redis) state_->redis->report(health);
+  if (state_->redis) state_->redis->fallback.report(health);
   return health;
 }
 

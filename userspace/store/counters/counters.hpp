@@ -8,21 +8,10 @@
 #include "base/event_loop.hpp"
 #include "limits/counter_store.hpp"
 #include "policy/policy.hpp"
+#include "store/counters/health.hpp"
 #include "store/sqlite/state_database.hpp"
 
 namespace headgate {
-
-struct CountersHealth {
-  bool up = true;
-  std::string failure;  // why it is not up
-  std::uint64_t local_counters = 0;
-  std::uint64_t memory_bytes = 0;
-  std::uint64_t evictions = 0;
-  std::uint64_t backlog = 0;          // subjects and settlements that Redis has yet to hear of
-  std::uint64_t backlog_dropped = 0;  // charges that it never will, for want of memory
-  std::uint64_t written_back = 0;     // quotas that Redis lacked, and got from this host
-  std::string eviction_policy;        // Redis's maxmemory-policy, if that is one that evicts
-};
 
 // Whose time the counters in Redis go by.
 enum class TimeSource : std::uint8_t { kRedis, kClockForTests };
@@ -43,12 +32,12 @@ class Counters {
   void save();
 
   // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
-  // Redis is away.
+  // Redis is down.
   [[nodiscard]] std::string export_quotas();
   // Throws std::runtime_error unless import_quotas() would accept these bytes.
   static void check_quotas(std::string_view bytes);
   // Raises each quota to at least the exported use, so doing it again changes nothing. Throws,
-  // having changed nothing, on bad bytes or if Redis is away.
+  // having changed nothing, on bad bytes or if Redis is down.
   void import_quotas(std::string_view bytes);
 
   // Until resume(), nothing is sent to Redis, which counts as away for this reason. Neither has any

@@ -22,31 +22,31 @@ Items unpack_list(std::string_view& block, const UnpackItem& unpack_item) {
 
 bool unpack_flag(std::string_view& block) { return unpack<std::uint8_t>(block) != 0; }
 
-void pack_delivery(std::string& block, const Delivery& delivery) {
-  pack_string(block, delivery.id);
-  pack(block, delivery.ticket.has_value());
-  if (delivery.ticket) pack(block, *delivery.ticket);
-  pack_instant(block, delivery.charged_at);
-  pack_instant(block, delivery.expires_at);
-  pack_list(block, delivery.adjustments, [&block](const Adjustment& item) {
+void pack_write(std::string& block, const IdempotentWrite& write) {
+  pack_string(block, write.id);
+  pack(block, write.ticket.has_value());
+  if (write.ticket) pack(block, *write.ticket);
+  pack_instant(block, write.charged_at);
+  pack_instant(block, write.expires_at);
+  pack_list(block, write.adjustments, [&block](const Adjustment& item) {
     pack_limit(block, *item.limit);
     pack_string(block, item.subject);
-    pack_figure(block, item.receipt);
+    pack_number(block, item.receipt);
     pack(block, item.change);
   });
 }
 
-Delivery unpack_delivery(std::string_view& block, LimitCopies& limits) {
-  Delivery delivery{.id = std::string(unpack_string(block))};
+IdempotentWrite unpack_write(std::string_view& block, LimitCopies& limits) {
+  IdempotentWrite write{.id = std::string(unpack_string(block))};
   if (unpack_flag(block))
-    delivery.ticket = TicketNumber{unpack<std::uint64_t>(block), unpack<std::uint64_t>(block)};
-  delivery.charged_at = unpack_instant(block);
-  delivery.expires_at = unpack_instant(block);
-  delivery.adjustments = unpack_list<std::vector<Adjustment>>(block, [&] {
+    write.ticket = TicketNumber{unpack<std::uint64_t>(block), unpack<std::uint64_t>(block)};
+  write.charged_at = unpack_instant(block);
+  write.expires_at = unpack_instant(block);
+  write.adjustments = unpack_list<std::vector<Adjustment>>(block, [&] {
     return Adjustment{limits.keep(unpack_limit(block)), std::string(unpack_string(block)),
-                      unpack_figure(block), unpack<std::int64_t>(block)};
+                      unpack_number(block), unpack<std::int64_t>(block)};
   });
-  return delivery;
+  return write;
 }
 
 }  // namespace
@@ -78,8 +78,8 @@ RetiredSecret unpack_retired_secret(std::string_view& block) {
           unpack_flag(block)};
 }
 
-void pack_ticket_range(std::string& block, const TicketLedger::RangeKey& key,
-                       const TicketLedger::Range& range) {
+void pack_ticket_range(std::string& block, const SettledTickets::RangeKey& key,
+                       const SettledTickets::Range& range) {
   pack(block, LogEntry::kTicketRange);
   pack(block, key.issuer);
   pack(block, key.index);
@@ -88,11 +88,11 @@ void pack_ticket_range(std::string& block, const TicketLedger::RangeKey& key,
   pack_string(block, range.bits);
 }
 
-TicketLedger::Range unpack_ticket_range(std::string_view& block, TicketLedger::RangeKey& key) {
+SettledTickets::Range unpack_ticket_range(std::string_view& block, SettledTickets::RangeKey& key) {
   key = {unpack<std::uint64_t>(block), unpack<std::uint64_t>(block)};
-  TicketLedger::Range range{unpack_instant(block), unpack_instant(block),
-                            std::string(unpack_string(block))};
-  if (!range.bits.empty() && range.bits.size() != TicketLedger::kTicketsPerRange / 8)
+  SettledTickets::Range range{unpack_instant(block), unpack_instant(block),
+                              std::string(unpack_string(block))};
+  if (!range.bits.empty() && range.bits.size() != SettledTickets::kTicketsPerRange / 8)
     throw MalformedBytes();
   return range;
 }
@@ -124,39 +124,40 @@ KnownQuotas::Quotas unpack_known_quotas(std::string_view& block, LimitCopies& li
   });
 }
 
-void pack_debtor(std::string& block, std::string_view subject, const Arrears& arrears) {
-  pack(block, LogEntry::kDebtor);
+void pack_pending_charges(std::string& block, std::string_view subject,
+                          const PendingCharges& pending) {
+  pack(block, LogEntry::kPendingCharges);
   pack_string(block, subject);
-  pack_list(block, arrears.debts, [&block](const Debt& debt) {
-    pack_limit(block, *debt.limit);
-    pack_figure(block, debt.amount);
-    pack_instant(block, debt.since);
-    pack(block, debt.payment_id);
+  pack_list(block, pending.charges, [&block](const PendingCharge& charge) {
+    pack_limit(block, *charge.limit);
+    pack_number(block, charge.amount);
+    pack_instant(block, charge.since);
+    pack(block, charge.write_id);
   });
-  pack_list(block, arrears.unconfirmed,
-            [&block](const Delivery& delivery) { pack_delivery(block, delivery); });
+  pack_list(block, pending.unconfirmed,
+            [&block](const IdempotentWrite& write) { pack_write(block, write); });
 }
 
-Arrears unpack_arrears(std::string_view& block, LimitCopies& limits) {
-  const auto unpack_debt = [&] {
-    return Debt{limits.keep(unpack_limit(block)), unpack_figure(block), unpack_instant(block),
-                unpack<std::uint64_t>(block)};
+PendingCharges unpack_pending_charges(std::string_view& block, LimitCopies& limits) {
+  const auto unpack_charge = [&] {
+    return PendingCharge{limits.keep(unpack_limit(block)), unpack_number(block),
+                         unpack_instant(block), unpack<std::uint64_t>(block)};
   };
-  return {
-      unpack_list<std::vector<Debt>>(block, unpack_debt),
-      unpack_list<std::vector<Delivery>>(block, [&] { return unpack_delivery(block, limits); })};
+  return {unpack_list<std::vector<PendingCharge>>(block, unpack_charge),
+          unpack_list<std::vector<IdempotentWrite>>(block,
+                                                    [&] { return unpack_write(block, limits); })};
 }
 
-void pack_queued_delivery(std::string& block, std::uint64_t number, const Delivery* delivery) {
-  pack(block, LogEntry::kDelivery);
+void pack_queued_write(std::string& block, std::uint64_t number, const IdempotentWrite* write) {
+  pack(block, LogEntry::kWrite);
   pack(block, number);
-  pack(block, delivery != nullptr);
-  if (delivery != nullptr) pack_delivery(block, *delivery);
+  pack(block, write != nullptr);
+  if (write != nullptr) pack_write(block, *write);
 }
 
-std::optional<Delivery> unpack_queued_delivery(std::string_view& block, LimitCopies& limits) {
+std::optional<IdempotentWrite> unpack_queued_write(std::string_view& block, LimitCopies& limits) {
   if (!unpack_flag(block)) return std::nullopt;
-  return unpack_delivery(block, limits);
+  return unpack_write(block, limits);
 }
 
 }  // namespace headgate

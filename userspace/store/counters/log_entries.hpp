@@ -6,10 +6,10 @@
 #include <string>
 #include <string_view>
 
-#include "store/counters/backlog.hpp"
-#include "store/counters/counter_keys.hpp"
-#include "store/counters/known_quotas.hpp"
-#include "store/counters/ticket_ledger.hpp"
+#include "store/counters/fallback/backlog.hpp"
+#include "store/counters/fallback/known_quotas.hpp"
+#include "store/counters/memory/counter_keys.hpp"
+#include "store/counters/memory/settled_tickets.hpp"
 
 // The entries of the state database's counter log, and of a backup. See docs/internals/formats.md.
 // Each pack function writes the entry's first byte; each unpack function expects it to have been
@@ -24,8 +24,8 @@ enum class LogEntry : char {
   kHashedTicket = 't',
   kTicketRange = 'b',
   kKnownQuotas = 'q',
-  kDebtor = 'd',
-  kDelivery = 's',
+  kPendingCharges = 'd',
+  kWrite = 's',
   kFleetLeft = 'z',
   // Only in a backup.
   kSecret = 'k',
@@ -45,17 +45,18 @@ HashedCounter unpack_counter_entry(std::string_view& block);
 void pack_retired_secret(std::string& block, const RetiredSecret& retired);
 RetiredSecret unpack_retired_secret(std::string_view& block);
 
-void pack_ticket_range(std::string& block, const TicketLedger::RangeKey& key,
-                       const TicketLedger::Range& range);
-TicketLedger::Range unpack_ticket_range(std::string_view& block, TicketLedger::RangeKey& key);
+void pack_ticket_range(std::string& block, const SettledTickets::RangeKey& key,
+                       const SettledTickets::Range& range);
+SettledTickets::Range unpack_ticket_range(std::string_view& block, SettledTickets::RangeKey& key);
 
 void pack_known_quotas(std::string& block, std::string_view subject,
                        std::span<const KnownQuota> quotas);
-void pack_debtor(std::string& block, std::string_view subject, const Arrears& arrears);
-void pack_queued_delivery(std::string& block, std::uint64_t number, const Delivery* delivery);
+void pack_pending_charges(std::string& block, std::string_view subject,
+                          const PendingCharges& pending);
+void pack_queued_write(std::string& block, std::uint64_t number, const IdempotentWrite* write);
 // These follow the subject or the number.
 KnownQuotas::Quotas unpack_known_quotas(std::string_view& block, LimitCopies& limits);
-Arrears unpack_arrears(std::string_view& block, LimitCopies& limits);
-std::optional<Delivery> unpack_queued_delivery(std::string_view& block, LimitCopies& limits);
+PendingCharges unpack_pending_charges(std::string_view& block, LimitCopies& limits);
+std::optional<IdempotentWrite> unpack_queued_write(std::string_view& block, LimitCopies& limits);
 
 }  // namespace headgate

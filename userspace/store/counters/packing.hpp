@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "limits/algorithm_reading.hpp"
+#include "limits/live_counter.hpp"
 
 // The bytes that Redis, its script and the state database hold. See docs/internals/formats.md.
 namespace headgate {
@@ -33,16 +33,16 @@ Number unpack(std::string_view& bytes) {
   return number;
 }
 
-// A figure is a whole number held in a double, the only kind of number that Lua has.
-inline void pack_figure(std::string& bytes, std::int64_t figure) {
-  pack(bytes, static_cast<double>(figure));
+// A whole number in a double, the only kind that Lua has.
+inline void pack_number(std::string& bytes, std::int64_t number) {
+  pack(bytes, static_cast<double>(number));
 }
 inline void pack_instant(std::string& bytes, Instant instant) {
-  pack_figure(bytes, instant.time_since_epoch().count());
+  pack_number(bytes, instant.time_since_epoch().count());
 }
-std::int64_t unpack_figure(std::string_view& bytes);
+std::int64_t unpack_number(std::string_view& bytes);
 inline Instant unpack_instant(std::string_view& bytes) {
-  return Instant(Micros(unpack_figure(bytes)));
+  return Instant(Micros(unpack_number(bytes)));
 }
 
 void pack_string(std::string& bytes, std::string_view text);

@@ -34,17 +34,19 @@ std::string_view entries_of_backup(std::string_view bytes) {
 
 QuotaBackupWriter::QuotaBackupWriter() : bytes_(kQuotaBackupStart) {}
 
-void QuotaBackupWriter::add_table(const MemoryCounters& table, bool in_use) {
-  std::vector<RetiredSecret> secrets = table.retired_secrets();
+void QuotaBackupWriter::add_table(const MemoryCounters& counters, bool in_use) {
+  std::vector<RetiredSecret> secrets = counters.retired.secrets();
   if (!in_use && secrets.empty()) return;
-  const Instant now = table.now();
+  const Instant now = counters.now();
   Instant until;
-  table.visit_quotas([&](const CounterKey& key, const Counter& counter, Rank rank) {
-    if (counter.tally.expires_at <= now) return;
+  const auto add = [&](const CounterKey& key, const Counter& counter, Rank rank) {
+    if (counter.state.expires_at <= now) return;
     pack_counter_entry(bytes_, key, counter, rank);
-    until = std::max(until, counter.tally.expires_at);
-  });
-  if (in_use) secrets.push_back({.secret = table.secret(), .until = until});
+    until = std::max(until, counter.state.expires_at);
+  };
+  counters.table.for_each_shard(
+      [&](const CounterTable& shard) { shard.visit_durable(Durability::kNew, add); });
+  if (in_use) secrets.push_back({.secret = counters.table.secret, .until = until});
   for (const RetiredSecret& secret : secrets) {
     pack(bytes_, LogEntry::kSecret);
     pack_retired_secret(bytes_, secret);
@@ -82,30 +84,30 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit) 
   }
 }
 
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& table) {
-  const Instant now = table.now();
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
+  const Instant now = counters.now();
   const auto add_secret = [&](RetiredSecret secret) {
     secret.restored_at = now;
-    if (secret.secret != table.secret() && secret.until > now) table.add_retired_secret(secret);
+    if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
   };
-  const auto raise = [&table](const HashedCounter& hashed) {
-    table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
+  const auto raise = [&counters](const HashedCounter& hashed) {
+    counters.table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
   };
   read_quota_backup(bytes, {.secret = add_secret, .hashed = raise});
 }
 
 // They wait under a retired secret like the others, since that is where former use is looked for.
 // It is derived from the table's own, so that restoring again adds none.
-void restore_named_quotas(std::string_view bytes, MemoryCounters& table) {
-  RetiredSecret retired{.secret = table.secret(), .restored_at = table.now()};
+void restore_named_quotas(std::string_view bytes, MemoryCounters& counters) {
+  RetiredSecret retired{.secret = counters.table.secret, .restored_at = counters.now()};
   std::ranges::reverse(retired.secret);
   const auto raise = [&](std::string_view subject, const StoredCounter& quota) {
-    retired.until = std::max(retired.until, quota.counter.tally.expires_at);
-    table.raise(key_of_counter(hash_text(retired.secret, subject), quota.id), quota.counter,
-                kFullRank);
+    retired.until = std::max(retired.until, quota.counter.state.expires_at);
+    counters.table.raise(key_of_counter(hash_text(retired.secret, subject), quota.id),
+                         quota.counter, kFullRank);
   };
   read_quota_backup(bytes, {.named = raise});
-  if (retired.until > retired.restored_at) table.add_retired_secret(retired);
+  if (retired.until > retired.restored_at) counters.retired.add(retired);
 }
 
 }  // namespace headgate

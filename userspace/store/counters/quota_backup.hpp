@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "store/counters/log_entries.hpp"
-#include "store/counters/memory_counters.hpp"
-#include "store/counters/stored_subject.hpp"
+#include "store/counters/memory/memory_counters.hpp"
+#include "store/counters/redis/stored_subject.hpp"
 
 // The quotas' part of a backup. Those from Redis have their subjects' names; those from the memory
 // store have only hashes, and come with the secrets of these.
@@ -17,7 +17,7 @@ class QuotaBackupWriter {
   QuotaBackupWriter();
 
   // With `in_use` false, only for the sake of what waits there under retired secrets.
-  void add_table(const MemoryCounters& table, bool in_use);
+  void add_table(const MemoryCounters& counters, bool in_use);
   void add_named(std::string_view subject, const StoredCounter& quota);
   [[nodiscard]] std::string finish() &&;
 
@@ -34,7 +34,7 @@ struct QuotaBackupVisitor {
 void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
 
 // Each of these quotas is carried over when its subject is next seen.
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& table);
-void restore_named_quotas(std::string_view bytes, MemoryCounters& table);
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
+void restore_named_quotas(std::string_view bytes, MemoryCounters& counters);
 
 }  // namespace headgate

@@ -62,7 +62,7 @@ struct Client::State : std::enable_shared_from_this<State> {
   std::string discovery_failure;
   bool discovering = false;
   Deadline discover_at;
-  std::size_t informant = 0;  // counts round the nodes that can be asked
+  std::size_t discovery_node = 0;  // counts round the nodes that can be asked
 
   [[nodiscard]] bool is_cluster() const { return policy.topology == Topology::kCluster; }
 
@@ -132,7 +132,7 @@ struct Client::State : std::enable_shared_from_this<State> {
   void give_up_routing(const std::vector<Replied>& overdue) {
     const auto alive = shared_from_this();
     discovery_failure = fmt::format("Redis at {}: it did not say in time where the data is",
-                                    name_of(seeds[informant % seeds.size()]->server()));
+                                    name_of(seeds[discovery_node % seeds.size()]->server()));
     for (const Replied& done : overdue)
       if (!closed) done(not_sent(discovery_failure));
   }
@@ -178,11 +178,11 @@ struct Client::State : std::enable_shared_from_this<State> {
     later(kDiscoveryTick, [this] { tick(); });
     if (discovering || (up() && deadline_in({}) < discover_at)) return;
     // The one that was asked last may be cut off from the others, and not know of a failover.
-    if (!owners.empty() && !failure().empty()) ++informant;
-    discover(informants().size());
+    if (!owners.empty() && !failure().empty()) ++discovery_node;
+    discover(discovery_nodes().size());
   }
 
-  [[nodiscard]] std::vector<Node*> informants() const {
+  [[nodiscard]] std::vector<Node*> discovery_nodes() const {
     std::vector<Node*> known = seeds;
     if (is_cluster()) known.insert(known.end(), owners.begin(), owners.end());
     return known;
@@ -190,8 +190,8 @@ struct Client::State : std::enable_shared_from_this<State> {
 
   void discover(std::size_t tries_left) {
     discovering = true;
-    const std::vector<Node*> known = informants();
-    Node& node = *known[informant % known.size()];
+    const std::vector<Node*> known = discovery_nodes();
+    Node& node = *known[discovery_node % known.size()];
     Call call{.deadline = deadline_in(kDiscoveryTimeout),
               .done = [this, tries_left, asked = node.server()](const Reply& reply) {
                 learn(reply, asked, tries_left);
@@ -207,7 +207,7 @@ struct Client::State : std::enable_shared_from_this<State> {
     const std::vector<SlotRange> ranges =
         is_cluster() ? parse_cluster_slots(reply, asked) : parse_sentinel_primary(reply);
     if (ranges.empty() && tries_left > 1) {
-      ++informant;
+      ++discovery_node;
       discover(tries_left - 1);
       return;
     }
@@ -253,7 +253,7 @@ struct Client::State : std::enable_shared_from_this<State> {
 
   [[nodiscard]] std::string failure() const {
     if (owners.empty()) return discovery_failure;
-    const auto down = std::ranges::find_if(owners, &Node::away);
+    const auto down = std::ranges::find_if(owners, &Node::down);
     if (down != owners.end()) return (*down)->failure();
     return all_slots_owned ? "" : "some slots of the Redis cluster have no node";
   }
@@ -306,10 +306,10 @@ void Client::run(const Script& script, std::vector<std::string> keys,
 
 bool Client::up() const { return state_->up(); }
 
-bool Client::away(std::uint16_t slot) const {
+bool Client::down(std::uint16_t slot) const {
   if (state_->owner_of_slot.empty()) return !state_->discovery_failure.empty();
   const Node* owner = state_->owner_of_slot[state_->is_cluster() ? slot : 0];
-  return owner == nullptr || owner->away();
+  return owner == nullptr || owner->down();
 }
 
 std::string Client::last_failure() const { return state_->failure(); }

@@ -49,7 +49,7 @@ std::uint16_t slot_of(std::string_view key);
 // A pipelined client of one server, Sentinel's primary or a cluster, on one loop. It connects and
 // reconnects by itself. It resends only what Redis says did not run (NOSCRIPT, MOVED, ASK,
 // TRYAGAIN). Every call gets one callback, within its timeout and never before the call returns.
-// While a server is known to be away, calls to it fail at once with kNotSent; otherwise they wait
+// While a server is known to be down, calls to it fail at once with kNotSent; otherwise they wait
 // for a connection that is being made. Destroying the client drops the callbacks still due. It must
 // not outlive the loop, and all of it belongs to the loop's thread.
 class Client {
@@ -76,7 +76,7 @@ class Client {
   [[nodiscard]] bool up() const;
   [[nodiscard]] std::string last_failure() const;
   // Whether calls for this slot, which means nothing outside a cluster, now fail at once.
-  [[nodiscard]] bool away(std::uint16_t slot) const;
+  [[nodiscard]] bool down(std::uint16_t slot) const;
 
  private:
   struct State;

@@ -14,7 +14,7 @@ namespace headgate::redis {
 
 class TlsSettings;
 
-// Null when the policy asks for no TLS. Throws InputError if its authorities cannot be read.
+// Null when the policy asks for no TLS. Throws InputError if its CA certificates cannot be read.
 std::shared_ptr<TlsSettings> make_tls_settings(const RedisPolicy& policy);
 
 // One attempt at talking to one server: commands go out, replies come in. No event comes before the

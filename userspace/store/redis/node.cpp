@@ -51,7 +51,7 @@ void Node::start() {
 }
 
 std::string Node::refusal() const {
-  if (away()) return failure_;
+  if (down()) return failure_;
   if (waiting_.full() || sent_.full() ||
       (connection_ && connection_->unsent_bytes() > kMostUnsentBytes))
     return described("too many commands are waiting for it");

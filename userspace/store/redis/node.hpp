@@ -31,10 +31,10 @@ class Node : public std::enable_shared_from_this<Node> {
   void submit(Call call);
 
   [[nodiscard]] const HostPort& server() const { return server_; }
-  [[nodiscard]] bool up() const { return phase_ == Phase::kReady && !away(); }
-  [[nodiscard]] bool away() const { return !failure_.empty(); }
+  [[nodiscard]] bool up() const { return phase_ == Phase::kReady && !down(); }
+  [[nodiscard]] bool down() const { return !failure_.empty(); }
   [[nodiscard]] bool idle() const { return waiting_.empty() && sent_.empty(); }
-  // Why it is away.
+  // Why it is down.
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
  private:
@@ -71,7 +71,7 @@ class Node : public std::enable_shared_from_this<Node> {
 
   std::optional<Connection> connection_;
   Phase phase_ = Phase::kClosed;
-  std::string failure_;  // not empty: the server is known to be away
+  std::string failure_;  // not empty: the server is known to be down
   CallQueue waiting_;    // for a connection
   CallQueue sent_;
   std::uint64_t replies_ = 0;

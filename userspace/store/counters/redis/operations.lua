@@ -1,0 +1,182 @@
+-- Applies a batch of operations, at one instant of Redis's clock. script_call.cpp writes the
+-- arguments, and works out each caller's values from the values as they were before the batch.
+--
+--   KEYS     subjects and markers
+--   ARGV[1]  the limits, packed
+--   ARGV[2]  the operations, packed: each a head and its items
+--   ARGV[3]  the quotas of these subjects as the host knows them, packed
+--   ARGV[4]  the host's clocks, packed
+--   Reply    {time, {an outcome for each operation}, {each key's earlier value},
+--             quotas written back, Redis's own time}
+--
+-- Nothing is written before the end, so a batch that fails has changed nothing.
+
+local HEAD = '<BHHH' -- verb, times, marker's key or 0, items
+local MARKING = '<dHc0' -- after a head with a marker: its life or its end, and the sender's name
+local SETTLING = '<dHH' -- then, to adjust: the instant of the charge, a bitmap's key or 0, the bit
+local ITEM = '<HHdd' -- key, limit, amount; and a refund's receipt or a charge's condition
+local ITEM_BYTES = 20
+local REPEAT_MARKER = '<dBd' -- its end, repeats, the instant of the charge; the ticket, the receipts
+local CHARGE, ADJUST, RESET = 1, 2, 3 -- the other verb does nothing
+local REPORTED = -1 -- a condition; one above 0 is the shortest delay that refuses
+local ALREADY_APPLIED, MARKED_BY_ANOTHER = 0, -1
+local MAX_REPEATS = 3
+-- Once a ticket has its bit, its marker serves only the hosts of release 0.1.0.
+local TICKET_MARKER_LIFE = 60e6
+
+local program, position = ARGV[2], 1
+local markers = {}
+
+local function next_item()
+  local key, limit, amount, receipt, next_position = unpack_bytes(ITEM, program, position)
+  limit, position = limits[limit], next_position
+  local records = subjects[key] or load_subject(key)
+  return limit, record_in(records, limit.id), amount, receipt, records
+end
+
+-- Admits as many of `times` identical requests as fit, and returns their number. Each item is read
+-- on the way down, and charged on the way back. `receipts`, if given, gets those of the last first.
+local function charge(item_count, times, receipts)
+  local limit, counter, amount, condition = next_item()
+  local room, at, used, carried, leases = read(limit, counter, now)
+  local fitting = times
+  if condition == REPORTED then
+    if limit.count == 0 then amount = 0 end
+  elseif room < 1 or
+      condition > 0 and delay_of(limit, counter, now, at, used, carried) >= condition then
+    fitting = 0
+  elseif room < amount * times then
+    fitting = floor(room / amount)
+  end
+  if not limit.shadow then times = fitting end
+  if item_count > 1 then times = charge(item_count - 1, times, receipts) end
+  amount = amount * (fitting < times and fitting or times)
+  if amount > 0 then take(amount, limit, counter, at, used, carried, leases) end
+  if receipts then
+    local receipt = limit.kind == SLIDING_WINDOW and window_end(limit, at) or counter.expires_at
+    receipts[item_count] = pack('<d', amount > 0 and receipt or 0)
+  end
+  return times
+end
+
+-- A marker begins with the instant at which it may be forgotten.
+local function live_marker(key)
+  local marker = markers[key] or earlier[key]
+  if marker and #marker >= 8 and unpack_bytes('<d', marker) > now then return marker end
+end
+
+-- The outcome of a repeat is its marker. A dry run comes with no times.
+local function charge_unless_repeated(item_count, times, marker_key, life, ticket)
+  local marker = marker_key > 0 and live_marker(marker_key)
+  local repeats = marker and string.byte(marker, 9)
+  if repeats and repeats < MAX_REPEATS then
+    if times > 0 then
+      markers[marker_key] = sub(marker, 1, 8) .. string.char(repeats + 1) .. sub(marker, 10)
+    end
+    return marker
+  end
+  if times == 0 then return 0 end
+  local receipts = {}
+  times = charge(item_count, times, #ticket > 0 and receipts)
+  if times > 0 and not marker then
+    markers[marker_key] = pack(REPEAT_MARKER, now + life, 0, now) .. ticket .. table.concat(receipts)
+  end
+  return times
+end
+
+local function adjust(item_count, charged_at)
+  for _ = 1, item_count do
+    local limit, counter, change, receipt, records = next_item()
+    if change >= 0 or not was_reset_since(history_in(records, limit.id), charged_at) then
+      local _, at, used, carried, leases = read(limit, counter, now)
+      if limit.count > 0 and change > 0 then
+        take(change, limit, counter, at, used, carried, leases)
+      elseif limit.count > 0 and change < 0 then
+        refund(-change, receipt, limit, counter, at, used, carried, leases)
+      end
+    end
+  end
+end
+
+-- Returns false if it was set already.
+local function set_bit(key, index, expires_at)
+  local bitmap = live_marker(key) or pack('<d', 0)
+  local place, mask = 9 + floor(index / 8), 2 ^ (index % 8)
+  if #bitmap < place then bitmap = bitmap .. string.rep('\0', place - #bitmap) end
+  local byte = string.byte(bitmap, place)
+  if floor(byte / mask) % 2 == 1 then return false end
+  markers[key] = pack('<d', math.max(expires_at, (unpack_bytes('<d', bitmap)))) ..
+    sub(bitmap, 9, place - 1) .. string.char(byte + mask) .. sub(bitmap, place + 1)
+  return true
+end
+
+-- Its marker says who has applied it.
+local function adjust_once(item_count, marker_key, expires_at, sender, charged_at, bitmap_key, index)
+  local marker = live_marker(marker_key)
+  if marker and sub(marker, 9) ~= sender then return MARKED_BY_ANOTHER end
+  -- Once its marker may be gone, nothing shows that it has not been applied.
+  if marker or expires_at <= now then return ALREADY_APPLIED end
+  if bitmap_key > 0 then
+    if not set_bit(bitmap_key, index, expires_at) then return MARKED_BY_ANOTHER end
+    expires_at = math.min(expires_at, now + TICKET_MARKER_LIFE)
+  end
+  adjust(item_count, charged_at)
+  markers[marker_key] = pack('<d', expires_at) .. sender
+  return 1
+end
+
+-- The history outlives the tickets, and the use that some host has yet to carry over.
+local function reset(item_count)
+  for _ = 1, item_count do
+    local limit, counter, _, _, records = next_item()
+    local expires_at = limit.kind == SLIDING_WINDOW and window_end(limit, now) + limit.period or
+      math.max(window_end(limit, now), now + limit.period)
+    supersede(records, limit.id, math.max(now, counter.at),
+              math.max(expires_at, counter.expires_at)).created_at = now
+    counter.expires_at, counter.changed = 0, true
+  end
+end
+
+local function apply(verb, times, item_count, marker_key)
+  local time, sender, charged_at, bitmap_key, index
+  if marker_key > 0 then time, sender, position = unpack_bytes(MARKING, program, position) end
+  if verb == ADJUST then
+    charged_at, bitmap_key, index, position = unpack_bytes(SETTLING, program, position)
+  end
+  local next_head, outcome = position + item_count * ITEM_BYTES, 1
+  if verb == CHARGE then
+    outcome = charge_unless_repeated(item_count, times, marker_key, time, sender)
+  elseif verb == ADJUST then
+    outcome = adjust_once(item_count, marker_key, time, sender, charged_at, bitmap_key, index)
+  elseif verb == RESET then
+    reset(item_count)
+    if marker_key > 0 then markers[marker_key] = pack('<d', 0) end
+  end
+  position = next_head
+  return outcome
+end
+
+local function store_subject(key, records)
+  local changed = false
+  for index = 1, #records do
+    local record = records[index]
+    changed = changed or record.changed
+    if record.shortened_from then supersede(records, record.id, record.at, record.shortened_from) end
+  end
+  if changed then store(key, pack_subject(records)) end
+end
+
+local written_back = write_back(ARGV[3])
+local outcomes, count = {}, 0
+while position < #program do
+  local verb, times, marker_key, item_count, after_head = unpack_bytes(HEAD, program, position)
+  count, position = count + 1, after_head
+  if verb == CHARGE and marker_key == 0 and times > 0 then
+    outcomes[count] = charge(item_count, times)
+  else
+    outcomes[count] = apply(verb, times, item_count, marker_key)
+  end
+end
+for key, marker in pairs(markers) do store(key, marker, (unpack_bytes('<d', marker))) end
+for key, records in pairs(subjects) do store_subject(key, records) end
+return {now, outcomes, earlier, written_back, redis_time}
