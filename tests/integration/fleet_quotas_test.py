@@ -83,6 +83,9 @@ def test_an_evicted_quota_is_written_back_and_status_names_the_policy(start_redi
     redis.command("CONFIG", "SET", "maxmemory", 0)
     wait_until(lambda: daemon.metric("headgate_store_written_back_total") > 0, "the write-back")
     assert join(redis).check(user="u").status == 429
+    wait_until(lambda: "volatile-lru" in daemon.cli("status").stdout, "the policy to be named")
+    redis.command("CONFIG", "SET", "maxmemory-policy", "noeviction")
+    wait_until(lambda: store_status(daemon)["eviction_policy"] is None, "the warning to end")
 
 
 def test_a_cluster_of_one_node_works_under_a_plain_url(start_redis, join):
@@ -103,6 +106,15 @@ def test_a_repeat_on_another_host_gets_the_same_ticket(start_redis, join):
     answers = [it.check(user="u", request_id="r").json for it in (join(redis), join(redis))]
     assert answers[0]["ticket"] == answers[1]["ticket"]
     assert answers[1]["remaining"] == 99
+
+
+def test_the_repeat_of_a_check_that_another_host_settled_is_charged(start_redis, join):
+    redis = start_redis()
+    here, there = join(redis), join(redis)
+    ticket = here.check(user="u", request_id="r").json["ticket"]
+    assert there.request("POST", "/v1/settle", {"ticket": ticket}).status == 200
+    again = here.check(user="u", request_id="r").json
+    assert (again["remaining"], again["ticket"] == ticket) == (98, False)
 
 
 def test_a_brief_step_of_the_clock_of_redis_refills_nothing(start_redis, join, tmp_path):

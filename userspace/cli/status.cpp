@@ -70,6 +70,13 @@ void print_status(const json::value& status) {
                                          in_brackets(store.at("failure"))));
   for (const char* total : {"keys", "tenants", "bans", "promotions"})
     print_status_line(total, shown(status.at(total)));
+  if (const json::value* policy = store.as_object().if_contains("eviction_policy");
+      policy != nullptr && policy->is_string()) {
+    print_status_line(
+        "warning",
+        fmt::format("Redis may evict counters: its maxmemory-policy is {}; set it to noeviction",
+                    shown(*policy)));
+  }
   for (const json::value& warning : status.at("warnings").as_array())
     print_status_line("warning", shown(warning));
 }

@@ -14,6 +14,12 @@ namespace headgate {
 inline constexpr Micros kRepeatWindow = std::chrono::seconds(15);
 inline constexpr std::int64_t kMaxRepeats = 3;
 
+// A settled check is over, so its repeat is charged afresh. Further repeats are then of that one.
+inline ChargeRequest successor_of(ChargeRequest request, const TicketNumber& settled) {
+  request.idempotency_key += '+' + settled.id();
+  return request;
+}
+
 // A request holds one slot whatever it costs.
 inline std::int64_t amount_to_take(const Charge& charge) {
   return charge.limit->algorithm == Algorithm::kConcurrency && charge.amount > 0 ? 1

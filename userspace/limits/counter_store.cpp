@@ -2,14 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <random>
+#include "base/random.hpp"
 
 namespace headgate {
 
-TicketNumber TicketNumber::of_new_issuer() {
-  std::random_device entropy;
-  return {std::uniform_int_distribution<std::uint64_t>()(entropy)};
-}
+TicketNumber TicketNumber::of_new_issuer() { return {random_u64()}; }
 
 std::string TicketNumber::id() const { return fmt::format("{:x}-{:x}", issuer, serial); }
 

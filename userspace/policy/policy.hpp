@@ -9,6 +9,7 @@
 
 #include "networks/address_set.hpp"
 #include "networks/listener.hpp"
+#include "networks/redis_options.hpp"
 #include "policy/edge_policy.hpp"
 #include "policy/limit.hpp"
 
@@ -42,25 +43,6 @@ struct ApiPolicy {
   // For an address. Absent: unlimited.
   std::optional<Limit> preflights;
   std::optional<Limit> unknown_keys;  // at /v1/rate-limit
-};
-
-struct HostPort {
-  std::string host;
-  std::uint16_t port = 0;
-  bool operator==(const HostPort&) const = default;
-};
-
-struct RedisPolicy {
-  enum class Topology : std::uint8_t { kSingle, kSentinel, kCluster };
-  Topology topology = Topology::kSingle;
-  std::vector<HostPort> hosts;  // the server, the sentinels, or the cluster's seeds
-  std::string primary_name;     // Sentinel only
-  int database = 0;
-  std::string user;
-  std::string password;
-  bool tls = false;
-  std::string ca_pem;  // empty: the system's authorities
-  bool operator==(const RedisPolicy&) const = default;
 };
 
 struct StorePolicy {

@@ -316,6 +316,19 @@ TEST_P(Settling, FreesASlotWithTheTicketOfARepeat) {
   EXPECT_EQ(allowed_of(5, {.user = "u"}), 1);
 }
 
+TEST_P(Settling, ChargesTheRepeatOfASettledCheckAfresh) {
+  configure("{api: {refund: [5xx]}, tiers: {free: [10/day]}}");
+  const CheckRequest request{.user = "u", .request_id = "r", .cost = 4};
+  const std::string first = check(request).ticket;
+  settle({first, 500});
+  const Answer second = check(request);
+  EXPECT_EQ(second.remaining, 6);
+  EXPECT_NE(second.ticket, first);
+  EXPECT_EQ(check(request).ticket, second.ticket);
+  EXPECT_EQ(settle({second.ticket, 200}), SettleResult::kSettled);
+  EXPECT_EQ(check(request).remaining, 2);
+}
+
 TEST_P(Settling, FreesSlotsAsDoesTheirTimeout) {
   configure("tiers: {free: [{concurrent: 2, timeout: 30s}, {concurrent: 3, per: total}]}");
   const std::string first = check({.user = "u"}).ticket;

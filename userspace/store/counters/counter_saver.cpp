@@ -162,7 +162,7 @@ Backlog::Visitor CounterSaver::backlog_packer() {
 }
 
 void CounterSaver::add_changes() {
-  // A charge is owed only as far as its counter holds it, so the counter is saved after it.
+  // A charge is pending only as far as its counter holds it, so the counter is saved after it.
   if (fallback_ != nullptr) fallback_->backlog.take_changes(backlog_packer());
   for (std::size_t index = 0; index < counters_.table.shard_count(); ++index) {
     counters_.table.with_shard(index, [this](CounterTable& shard) {

@@ -40,7 +40,7 @@ class Counters {
   // having changed nothing, on bad bytes or if Redis is down.
   void import_quotas(std::string_view bytes);
 
-  // Until resume(), nothing is sent to Redis, which counts as away for this reason. Neither has any
+  // Until resume(), nothing is sent to Redis, which counts as down for this reason. Neither has any
   // effect on the memory store.
   void suspend(const std::string& reason);
   void resume();

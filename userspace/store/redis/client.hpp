@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/event_loop.hpp"
-#include "policy/policy.hpp"
+#include "networks/redis_options.hpp"
 
 namespace headgate::redis {
 

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/event_loop.hpp"
-#include "policy/policy.hpp"
+#include "networks/redis_options.hpp"
 #include "store/redis/client.hpp"
 
 namespace headgate::redis {

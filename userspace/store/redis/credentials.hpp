@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "policy/policy.hpp"
+#include "networks/redis_options.hpp"
 
 // The password and the CA certificates come from files that may be replaced while clients run.
 namespace headgate::redis {

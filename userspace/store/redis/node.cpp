@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/random.hpp"
 #include "base/text.hpp"
 #include "store/redis/credentials.hpp"
 
@@ -22,7 +23,7 @@ constexpr std::string_view kIsReplica = "it is a replica, not the primary";
 
 // So that a fleet does not return to a restarted server in step.
 Micros jittered(Micros delay) {
-  thread_local std::minstd_rand random(std::random_device{}());
+  thread_local std::minstd_rand random(random_u64());
   return Micros(std::uniform_int_distribution(delay.count() / 2, delay.count())(random));
 }
 

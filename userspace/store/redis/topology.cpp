@@ -1,18 +1,11 @@
 #include "store/redis/topology.hpp"
 
-#include <charconv>
-
 #include <boost/crc.hpp>
+
+#include "base/number.hpp"
 
 namespace headgate::redis {
 namespace {
-
-std::optional<std::uint16_t> parse_server_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), port);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return port;
-}
 
 std::string host_or_asked(std::string_view host, const HostPort& asked) {
   return host.empty() ? asked.host : std::string(host);
@@ -49,7 +42,7 @@ std::vector<SlotRange> parse_cluster_slots(const Reply& reply, const HostPort& a
 
 std::vector<SlotRange> parse_sentinel_primary(const Reply& reply) {
   if (reply.elements.size() != 2) return {};
-  const auto port = parse_server_port(reply.elements[1].text);
+  const auto port = parse_port(reply.elements[1].text);
   if (!port) return {};
   return {{0, kSlots - 1, {reply.elements[0].text, *port}}};
 }
@@ -58,7 +51,7 @@ std::optional<HostPort> parse_redirection(std::string_view error, const HostPort
   const std::string_view target = error.substr(error.rfind(' ') + 1);
   const auto colon = target.rfind(':');
   if (colon == std::string_view::npos) return std::nullopt;
-  const auto port = parse_server_port(target.substr(colon + 1));
+  const auto port = parse_port(target.substr(colon + 1));
   if (!port) return std::nullopt;
   return HostPort{host_or_asked(target.substr(0, colon), asked), *port};
 }

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "policy/policy.hpp"
+#include "networks/redis_options.hpp"
 #include "store/redis/client.hpp"
 
 // What Sentinel and Cluster say about where the data lives.

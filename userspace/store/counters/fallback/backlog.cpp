@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "base/random.hpp"
 #include "limits/live_counter.hpp"
 
 namespace headgate {
@@ -28,7 +29,7 @@ bool is_charge_on(const PendingCharge& charge, const Limit& limit) {
   return charge.limit->counter_id == limit.counter_id;
 }
 
-// The charges that were not restored share one flush, and so are one for each counter.
+// The charges that were not restored share one write id, and so are one for each counter.
 void merge_charge(std::vector<PendingCharge>& charges, const PendingCharge& added) {
   bool merged = false;
   for (PendingCharge& charge : charges) {
@@ -45,10 +46,7 @@ void merge_charge(std::vector<PendingCharge>& charges, const PendingCharge& adde
 }  // namespace
 
 Backlog::Backlog(std::size_t max_bytes, LimitCopies& limits)
-    : max_bytes_(max_bytes), limits_(limits), write_ids_([] {
-        std::random_device entropy;
-        return std::uniform_int_distribution<std::uint64_t>()(entropy);
-      }()) {}
+    : max_bytes_(max_bytes), limits_(limits), write_ids_(random_u64()) {}
 
 PendingCharges Backlog::Subject::all_pending() const {
   PendingCharges all = pending;
@@ -205,7 +203,7 @@ void Backlog::erase_write(Writes::iterator queued) {
 
 void Backlog::take_changes(const Visitor& visit) {
   const std::lock_guard lock(mutex_);
-  // Removals come first, since a subject may owe again.
+  // Removals come first, since a subject may have new charges.
   for (const std::string& subject : std::exchange(removed_subjects_, {}))
     visit.charges(subject, {});
   for (const std::string_view subject : std::exchange(unsaved_subjects_, {})) {

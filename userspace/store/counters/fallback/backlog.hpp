@@ -24,13 +24,13 @@ struct PendingCharge {
   const Limit* limit = nullptr;
   std::int64_t amount = 0;
   Instant since;
-  // Names the write that will pay it. It is saved with the charge, so one that was paid just
-  // before a crash is not paid again.
+  // Names the write that will carry it. It is saved with the charge, so one that was sent just
+  // before a crash does not count again.
   std::uint64_t write_id = 0;
-  bool restored = false;  // so it may have been paid, and nothing is added to it
+  bool restored = false;  // so it may have been sent, and nothing is added to it
 };
 
-// What one subject owes.
+// What is pending for one subject.
 struct PendingCharges {
   std::vector<PendingCharge> charges;
   std::vector<IdempotentWrite> unconfirmed;  // charges that were sent, and got no answer
@@ -46,7 +46,7 @@ class Backlog {
     std::uint64_t number = 0;
     Content content;
   };
-  // Empty pending and a null write stand for their removal.
+  // No charges and a null write stand for their removal.
   struct Visitor {
     std::function<void(std::string_view subject, const PendingCharges&)> charges;
     std::function<void(std::uint64_t number, const IdempotentWrite*)> write;
@@ -56,9 +56,10 @@ class Backlog {
 
   // Dropped, and counted, when the backlog is full.
   void enqueue_charge(std::string_view subject, const PendingCharge& charge);
-  // Takes a refund off the charge that holds its charge, if any, and returns what is left of it.
+  // Takes a refund off the pending charge that holds its own, if any, and returns what is left of
+  // it.
   std::int64_t cancel_charge(const Adjustment& refund, Instant charged_at);
-  // What is owed on the refund's counter, and was all admitted after the refund's charge.
+  // What is pending on the refund's counter, and was all admitted after the refund's charge.
   std::int64_t pending_after(const Adjustment& refund, Instant charged_at);
   void forget_charge(std::string_view subject, const Limit& limit);
   // Unless it returns nothing, end_flush() must follow, with what is still held.
@@ -66,7 +67,7 @@ class Backlog {
   void end_flush(std::string_view subject, std::uint64_t number, PendingCharges unsent);
   // Also while a flush is on its way.
   [[nodiscard]] bool has_pending(std::string_view subject) const;
-  // Goes round, so that subjects which cannot be paid do not hold up the others.
+  // Goes round, so that subjects which cannot be flushed do not hold up the others.
   std::vector<std::string> next_subjects(std::size_t at_most);
 
   [[nodiscard]] bool has_room() const;
@@ -104,7 +105,7 @@ class Backlog {
   };
   using Writes = std::map<std::uint64_t, Queued>;
 
-  // Removes the entry if it owes nothing.
+  // Removes the entry if nothing is pending.
   void note_change(Subjects::iterator entry);
   void erase_write(Writes::iterator queued);
 

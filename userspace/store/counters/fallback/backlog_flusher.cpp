@@ -67,7 +67,7 @@ bool BacklogFlusher::flush(std::string_view subject, Deadline deadline, RemoteCo
   };
   const auto attempt =
       std::make_shared<Flush>(Flush{std::string(subject), begun.number, std::move(done)});
-  // Debts that certainly did not arrive are kept as charges, which go on merging and lapsing.
+  // Charges that certainly did not arrive stay pending, and go on merging and lapsing.
   const auto send = [&](const std::shared_ptr<IdempotentWrite>& write,
                         std::vector<PendingCharge> charges) {
     ++attempt->unanswered;

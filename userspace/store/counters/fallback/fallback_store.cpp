@@ -77,6 +77,8 @@ class FallbackStore final : public CounterStore {
   [[nodiscard]] std::shared_ptr<SplitRequest> split(const ChargeRequest& request) const;
 
   void send(const ChargeRequest& request, TicketNumber ticket, Deadline deadline, Charged done);
+  void finish(const ChargeRequest& request, const ChargeResult& result, Deadline deadline,
+              const Charged& done);
   ChargeResult join(const ChargeRequest& request, TicketNumber ticket,
                     std::vector<RequestPart>& parts);
   void undo(RequestPart& part);
@@ -142,11 +144,12 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
   if (!has_one_subject && remote_->is_partitioned()) {
     const auto pending = split(request);
     for (RequestPart& part : pending->parts) {
-      auto answered = [this, &request, ticket, pending, &part, done](RemoteOutcome outcome,
-                                                                     const ChargeResult& result) {
+      auto answered = [this, &request, ticket, deadline, pending, &part, done](
+                          RemoteOutcome outcome, const ChargeResult& result) {
         part.outcome = outcome;
         part.result = result;
-        if (--pending->unanswered == 0) done(join(request, ticket, pending->parts));
+        if (--pending->unanswered == 0)
+          finish(request, join(request, ticket, pending->parts), deadline, done);
       };
       remote_->charge(part.request, ticket, deadline, std::move(answered));
     }
@@ -157,7 +160,7 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
     if (outcome == RemoteOutcome::kRepartitioned) return send(request, ticket, deadline, done);
     if (outcome == RemoteOutcome::kDone) {
       remember_idempotency_key(request, result);
-      return done(result);
+      return finish(request, result, deadline, done);
     }
     const ChargeResult local = decide_locally(request, ticket);
     // One that may have run is not sent again: it is never charged twice.
@@ -165,9 +168,24 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
       for (std::size_t index = 0; index < request.charges.size(); ++index)
         enqueue(request.charges[index], local.statuses[index], local.at);
     }
-    done(local);
+    finish(request, local, deadline, done);
   };
   remote_->charge(request, ticket, deadline, std::move(answered));
+}
+
+void FallbackStore::finish(const ChargeRequest& request, const ChargeResult& result,
+                           Deadline deadline, const Charged& done) {
+  if (!result.repeated || !request.wants_ticket || request.dry_run) return done(result);
+  auto looked_up = [this, &request, result, deadline, done](RemoteOutcome outcome) {
+    if (outcome != RemoteOutcome::kSettledByAnother) return done(result);
+    const auto next = std::make_shared<ChargeRequest>(successor_of(request, result.ticket));
+    send(*next, numbers_.next(), deadline,
+         [next, done](const ChargeResult& afresh) { done(afresh); });
+  };
+  if (shared_.local.tickets.is_settled(result.ticket))
+    return looked_up(RemoteOutcome::kSettledByAnother);
+  if (result.degraded) return done(result);
+  remote_->find_settlement(result.ticket, deadline, std::move(looked_up));
 }
 
 // Each part was charged on its own, and is refunded if another refuses.

@@ -88,8 +88,8 @@ KnownQuotas::Quotas KnownQuotas::find(std::string_view subject) const {
   return found == shard.entries.end() ? Quotas() : found->second.quotas;
 }
 
-bool KnownQuotas::learn(std::string_view subject, const Limit& limit, const Counter& counter,
-                        std::span<const CarriedUse> confirmed, Rank rank, Instant at) {
+bool KnownQuotas::update(std::string_view subject, const Limit& limit, const Counter& counter,
+                         std::span<const CarriedUse> confirmed, Rank rank, Instant at) {
   Shard& shard = shards_[shard_index(subject)];
   const std::lock_guard lock(shard.mutex);
   if (counter.state.expires_at <= at && !shard.entries.contains(subject)) return true;

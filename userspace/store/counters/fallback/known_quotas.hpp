@@ -48,8 +48,8 @@ class KnownQuotas {
   [[nodiscard]] Quotas find(std::string_view subject) const;
   // Takes what Redis showed at that instant, having been sent `confirmed`. False if a later value
   // is known already.
-  bool learn(std::string_view subject, const Limit& limit, const Counter& counter,
-             std::span<const CarriedUse> confirmed, Rank rank, Instant at);
+  bool update(std::string_view subject, const Limit& limit, const Counter& counter,
+              std::span<const CarriedUse> confirmed, Rank rank, Instant at);
   void add_carried(std::string_view subject, const Limit& limit, const CarriedUse& use);
   [[nodiscard]] bool is_former_use_read(std::string_view subject, const Limit& limit) const;
   void note_former_use_read(std::string_view subject, const Limit& limit);

@@ -67,6 +67,8 @@ class RemoteCounters {
   // It may span partitions. With nothing in it, it probes whether the store takes writes.
   virtual void write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline,
                      Done done) = 0;
+  // Gives kSettledByAnother if the ticket was settled within the repeat window.
+  virtual void find_settlement(const TicketNumber& ticket, Deadline deadline, Done done) = 0;
   // Does only what every call does.
   virtual void verify(std::string_view subject, Deadline deadline, Done done) = 0;
 };

@@ -1,17 +1,12 @@
 #include "store/counters/memory/counter_keys.hpp"
 
-#include <sys/random.h>
 #include <xxhash.h>
 
-#include "base/file_descriptor.hpp"
+#include "base/random.hpp"
 
 namespace headgate {
 
-HashSecret random_hash_secret() {
-  HashSecret secret;
-  if (getentropy(secret.data(), secret.size()) != 0) throw_errno("get random bytes");
-  return secret;
-}
+HashSecret random_hash_secret() { return random_bytes<sizeof(HashSecret)>(); }
 
 CounterKey hash_text(const HashSecret& secret, std::string_view text) {
   const XXH128_hash_t digest =

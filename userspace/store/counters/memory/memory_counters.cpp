@@ -20,6 +20,8 @@ class MemoryStore final : public CounterStore {
     if (!request.idempotency_key.empty()) result.ticket = numbers_.next();
     carry_over(request);
     counters_.charge(request, result);
+    if (result.repeated && counters_.tickets.is_settled(result.ticket))
+      return charge(successor_of(request, result.ticket), std::move(done));
     done(result);
   }
   void settle(const Settlement& settlement, Settled done) override {

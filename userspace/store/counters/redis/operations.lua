@@ -21,7 +21,7 @@ local CHARGE, ADJUST, RESET = 1, 2, 3 -- the other verb does nothing
 local REPORTED = -1 -- a condition; one above 0 is the shortest delay that refuses
 local ALREADY_APPLIED, MARKED_BY_ANOTHER = 0, -1
 local MAX_REPEATS = 3
--- Once a ticket has its bit, its marker serves only the hosts of release 0.1.0.
+-- Once a ticket has its bit, its marker serves only repeats, and the hosts of release 0.1.0.
 local TICKET_MARKER_LIFE = 60e6
 
 local program, position = ARGV[2], 1

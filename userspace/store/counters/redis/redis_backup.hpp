@@ -5,7 +5,7 @@
 #include "store/counters/quota_backup.hpp"
 #include "store/counters/redis/redis_state.hpp"
 
-// These wait for Redis on a connection of their own, and throw std::runtime_error if it is away.
+// These wait for Redis on a connection of their own, and throw std::runtime_error if it is down.
 namespace headgate {
 
 void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer);

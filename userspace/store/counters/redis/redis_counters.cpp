@@ -17,6 +17,10 @@ RemoteCounters::Charged without_result(RemoteCounters::Done done) {
   return [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) { done(outcome); };
 }
 
+Micros time_left(Deadline deadline) {
+  return std::chrono::floor<Micros>(deadline - std::chrono::steady_clock::now());
+}
+
 class RedisCounters final : public RemoteCounters {
  public:
   RedisCounters(EventLoop& loop, RedisState& shared)
@@ -55,6 +59,15 @@ class RedisCounters final : public RemoteCounters {
            {.verb = Verb::kReset, .request = &request, .done = without_result(std::move(done))});
   }
   void write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done) override;
+  void find_settlement(const TicketNumber& ticket, Deadline deadline, Done done) override {
+    const std::string key = keys_.marker(MarkerKind::kTicket, ticket.id(), {});
+    batcher_.client().command(
+        key, {"GET", key}, time_left(deadline),
+        [done = std::move(done)](const redis::Reply& reply) {
+          if (reply.failed()) return done(RemoteOutcome::kNotRun);
+          done(reply.text.empty() ? RemoteOutcome::kDone : RemoteOutcome::kSettledByAnother);
+        });
+  }
   void verify(std::string_view subject, Deadline deadline, Done done) override {
     submit(subject, deadline,
            {.verb = Verb::kVerify, .subject = subject, .done = without_result(std::move(done))});
@@ -104,7 +117,6 @@ void RedisCounters::charge(const ChargeRequest& request, TicketNumber ticket, De
   if (first == request.charges.end()) return submit(subject, deadline, std::move(operation));
 
   const auto waiting = std::make_shared<Waiting>(Waiting{std::move(operation)});
-  const auto left = std::chrono::floor<Micros>(deadline - std::chrono::steady_clock::now());
   for (const Charge& charge : request.charges) {
     if (&charge != &*first && !lacks_former_use(charge)) continue;
     ++waiting->unanswered;
@@ -113,7 +125,7 @@ void RedisCounters::charge(const ChargeRequest& request, TicketNumber ticket, De
       if (!reply.failed()) take_former_use(charge, reply.text);
       if (--waiting->unanswered == 0) submit(subject, deadline, std::move(waiting->operation));
     };
-    batcher_.client().command(key, {"GET", key}, left, std::move(replied));
+    batcher_.client().command(key, {"GET", key}, time_left(deadline), std::move(replied));
   }
 }
 

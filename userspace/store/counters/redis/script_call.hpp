@@ -77,7 +77,7 @@ class ScriptCall {
     std::uint64_t id = 0;
     Counter counter;
     Instant earlier_expiry;
-    const Limit* limit = nullptr;  // set once there is something to learn
+    const Limit* limit = nullptr;  // set once the caches are to be updated
     CacheUpdate update = CacheUpdate::kCharged;
   };
   struct Subject {
