@@ -1,81 +1,55 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
 // The XDP program. docs/internals/packet.md describes the stages and their order.
 
-#include "charge.h"
-#include "maps.h"
-#include "match.h"
+#include "bans.h"
+#include "lists.h"
 #include "parse.h"
-#include "report.h"
-#include "standings.h"
+#include "rate_limits.h"
+#include "verdict.h"
 
-// Returns the reason if the source's lists or bans decide, and otherwise adds to its class.
-HG_INLINE __u32 screen(const struct hg_control* control, const void* tables,
-                       const struct packet* packet, __u64 rules, __u64 now_ns,
-                       struct hg_class* class) {
-  const struct client_mark mark = client_mark_of(packet);
-  // The filters' cache misses hold up the instructions after them, so the longest chain of misses
-  // that may follow is set off first.
-  if (rules) start_look_up(tables, table_for(config.origins, packet), packet);
-  const struct hg_class* listed = class_in(&config.flag_lists, tables, packet, mark);
-  if (listed) {
-    *class = *listed;
-    if (class->flags & HG_CLASS_ALLOW) return HG_ALLOW;
-    if (class->flags & HG_CLASS_DENY) return HG_DENY;
-  }
-  if (first_rule_has_from(rules)) {
-    listed = class_in(&config.from_lists, tables, packet, mark);
-    if (listed) class->rules |= listed->rules;
-  }
-  if (likely(!may_hold(&control->standings, packet, mark))) return UNDECIDED;
-  return apply_standings(control, tables, packet, now_ns, class) ? HG_BAN : UNDECIDED;
+// Under libxdp's dispatcher the old and the new program both run during a reload, and only one of
+// them may charge a packet.
+HG_INLINE bool is_on_standby(void) {
+  if (!config.generation) return false;
+  const struct hg_control* control = array_lookup(&hg_control, 0);
+  return control && READ_ONCE(control->generation) != config.generation;
 }
 
-HG_INLINE __u32 judge(const struct hg_control* control, const void* tables,
-                      const struct packet* packet, struct outcome* outcome) {
-  if (unlikely(packet->link != NOT_LINK) &&
-      (outcome->standing_by || within_link_budget(packet->link, packet->high, packet->low)))
-    return HG_LINK;
+HG_INLINE verdict_t process_packet(const struct packet* packet, struct match* match) {
+  const void* tables = array_lookup(&hg_tables, 0);
+  const struct hg_prefix_index* prefixes = array_lookup(&hg_prefix_index, 0);
+  if (unlikely(!tables || !prefixes)) return PASS(HG_NO_RULE);  // cannot happen: both have an entry
 
-  __u64 rules = unlikely(outcome->standing_by) ? 0 : rules_of_packet(tables, packet);
+  const __u64 rules = unlikely(match->standby) ? 0 : rules_of_packet(tables, packet);
   // Reading the clock waits for every earlier load, so it comes before those that miss the cache.
   const __u64 now_ns = likely(rules) ? clock_ns() : 0;
+  // The Bloom filters' cache misses hold up the instructions after them, so the longest chain of
+  // misses that may follow is set off first.
+  if (rules && (config.flag_lists.in_use || config.from_lists.in_use || prefixes->filter.parts))
+    start_look_up(tables, table_for(config.geo, packet), packet);
 
-  struct hg_class class = {config.usual_rules};
-  if (config.flag_lists.in_use || config.from_lists.in_use || control->standings.parts) {
-    const __u32 reason = screen(control, tables, packet, rules, now_ns, &class);
-    if (unlikely(reason != UNDECIDED)) return reason;
-  }
-
-  rules &= class.rules;
-  if (unlikely(!rules)) return HG_NO_RULE;
-  const __u64 rule = first_rule(rules);
-  outcome->rule = rule;
-  outcome->counter_row = config.rules[rule].counter_row;
-  return charge_rule(tables, packet, rule, class.flags & HG_CLASS_PROXY, now_ns,
-                     &outcome->shadowed);
+  struct hg_class source = {config.usual_rules};
+  verdict_t verdict = check_lists(tables, packet, rules, &source);
+  if (likely(verdict == CONTINUE)) verdict = check_bans(prefixes, tables, packet, now_ns, &source);
+  if (likely(verdict == CONTINUE))
+    verdict = check_limits(tables, packet, rules & source.rules, source.flags & HG_CLASS_PROXY,
+                           now_ns, match);
+  return verdict;
 }
 
 SEC("xdp.frags")
 int headgate(struct xdp_md* context) {
   struct packet packet = {.link = NOT_LINK};
   keep_in_memory(packet);
-  __u32 reason = parse(context, &packet);
+  verdict_t verdict = parse(context, &packet);
   keep_in_memory(packet);
 
-  struct hg_control* control = element(&hg_control, 0);
-  const void* tables = element(&hg_tables, 0);
-  if (unlikely(!control || !tables)) return XDP_PASS;  // cannot happen: both have an element 0
-
-  // Under libxdp's dispatcher the old and the new program both run during a reload. Both enforce
-  // deny and bans, but only one may charge and count a packet that passes.
-  const __u32 generation = config.generation;
-  struct outcome outcome = {
-      .rule = NO_RULE, .standing_by = generation ? generation ^ READ_ONCE(control->generation) : 0};
-  keep_in_memory(outcome);
-  if (likely(reason == UNDECIDED)) reason = judge(control, tables, &packet, &outcome);
-  keep_in_memory(outcome);
-  if (unlikely(outcome.standing_by) && reason < HG_DENY) return XDP_PASS;
-  return report(control, &packet, reason, &outcome);
+  struct match match = {.standby = is_on_standby(), .rule = NO_RULE};
+  keep_in_memory(match);
+  if (likely(verdict == CONTINUE)) verdict = check_link(&packet, &match);
+  if (likely(verdict == CONTINUE)) verdict = process_packet(&packet, &match);
+  keep_in_memory(match);
+  return finish(&packet, verdict, &match);
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

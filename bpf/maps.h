@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
-// All that the program is loaded with. The daemon creates the maps, at the sizes that it needs.
+// All that the program is loaded with. The daemon creates the maps from these declarations, and
+// gives them to each program that it loads.
 #pragma once
 
 #include <linux/bpf.h>
@@ -9,6 +10,7 @@
 
 #include "headgate/buckets.h"
 #include "headgate/config.h"
+#include "headgate/runtime.h"
 #include "headgate/state.h"
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
@@ -16,34 +18,99 @@
 #define READ_ONCE(place) (*(const volatile typeof(place)*)&(place))
 #define WRITE_ONCE(place, value) (*(volatile typeof(place)*)&(place) = (value))
 
-// Hides a value's history from the compiler, so that it keeps a check or a piece of arithmetic in
-// the form that the verifier can follow.
-#define opaque(variable) asm volatile("" : "+r"(variable))
-
 // Keeps a structure on the stack. Left to itself the compiler holds the members in registers, has
 // too few, and spills and reloads them all at every branch.
 #define keep_in_memory(object) asm volatile("" : : "r"(&(object)) : "memory")
 
 const volatile struct hg_config config;
 
-#define DECLARE_MAP(name, map_type) \
-  struct {                          \
-    __uint(type, map_type);         \
-  } name SEC(".maps")
+// An array that the daemon maps into its memory.
+#define SHARED_ARRAY(value_type)    \
+  __uint(type, BPF_MAP_TYPE_ARRAY); \
+  __type(key, __u32);               \
+  __type(value, value_type);        \
+  __uint(max_entries, 1);           \
+  __uint(map_flags, BPF_F_MMAPABLE)
 
-DECLARE_MAP(hg_control, BPF_MAP_TYPE_ARRAY);          // one hg_control
-DECLARE_MAP(hg_buckets, BPF_MAP_TYPE_ARRAY);          // hg_page
-DECLARE_MAP(hg_standings, BPF_MAP_TYPE_HASH);         // hg_prefix to hg_standing
-DECLARE_MAP(hg_store_peers, BPF_MAP_TYPE_HASH);       // a set of hg_address
-DECLARE_MAP(hg_counters, BPF_MAP_TYPE_PERCPU_ARRAY);  // hg_counter_row
-DECLARE_MAP(hg_tables, BPF_MAP_TYPE_ARRAY);           // one value: see headgate/config.h
-DECLARE_MAP(hg_tiers, BPF_MAP_TYPE_HASH);             // a tier's hash to the rules that name it
-DECLARE_MAP(hg_samples, BPF_MAP_TYPE_RINGBUF);        // hg_sample
+// Pinned: whose program this is, and which generation of programs charges buckets.
+struct {
+  SHARED_ARRAY(struct hg_control);
+} hg_control SEC(".maps");
 
-HG_INLINE void* element(void* map, __u32 index) { return bpf_map_lookup_elem(map, &index); }
+// Pinned: token buckets, in as many pages as the policy needs.
+struct {
+  SHARED_ARRAY(struct hg_page);
+} hg_buckets SEC(".maps");
+
+// Pinned: bans and promotions.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __type(key, struct hg_prefix);
+  __type(value, struct hg_prefix_state);
+  __uint(max_entries, HG_MAX_PREFIXES);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+} hg_prefixes SEC(".maps");
+
+// Pinned: the addresses of the daemon's store.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __type(key, struct hg_address);
+  __type(value, __u8);
+  __uint(max_entries, HG_MAX_STORE_PEERS);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+} hg_store_peers SEC(".maps");
+
+// Pinned: packets and bytes, by rule and reason.
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __type(key, __u32);
+  __type(value, struct hg_counter_row);
+  __uint(max_entries, HG_COUNTER_ROWS);
+} hg_counters SEC(".maps");
+
+// Pinned, for the daemon alone: a hash of the name of the rule that has each row; 0 if it is free.
+struct {
+  SHARED_ARRAY(__u64[HG_COUNTER_ROWS]);
+} hg_row_owners SEC(".maps");
+
+// Compiled lists, ports and geo data, as many bytes as they take: see headgate/config.h.
+struct {
+  SHARED_ARRAY(__u8);
+} hg_tables SEC(".maps");
+
+// A hash of a tier's name, to the rules that name it.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __type(key, __u64);
+  __type(value, __u64);
+  __uint(max_entries, 1);
+} hg_tiers SEC(".maps");
+
+// What to try in hg_prefixes.
+struct {
+  SHARED_ARRAY(struct hg_prefix_index);
+} hg_prefix_index SEC(".maps");
+
+// How many packets go to hg_samples.
+struct {
+  SHARED_ARRAY(struct hg_sampling);
+} hg_sampling SEC(".maps");
+
+// Of hg_sample.
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 1 << 20);
+} hg_samples SEC(".maps");
+
+// The clock and the outcome of an offline run.
+struct {
+  SHARED_ARRAY(struct hg_test_run);
+} hg_test_run SEC(".maps");
+
+HG_INLINE void* array_lookup(void* map, __u32 index) { return bpf_map_lookup_elem(map, &index); }
 
 HG_INLINE __u64 clock_ns(void) {
-  if (likely(!config.sandboxed)) return bpf_ktime_get_ns();
-  const struct hg_control* control = element(&hg_control, 0);
-  return control ? control->sandbox.now_ns : 0;
+  if (likely(!config.offline)) return bpf_ktime_get_ns();
+  const struct hg_test_run* run = array_lookup(&hg_test_run, 0);
+  return run ? run->now_ns : 0;
 }

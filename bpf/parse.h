@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: (MIT OR GPL-2.0-only)
-// From a frame to the few facts that a policy can ask about.
+// From a frame to its flow key, and the few other facts that a policy can ask about.
 #pragma once
 
 #include <linux/if_ether.h>
@@ -8,7 +8,7 @@
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
-#include "maps.h"
+#include "packet.h"
 
 #include <bpf/bpf_endian.h>
 
@@ -17,27 +17,12 @@
 #define MAX_VLAN_TAGS 4
 #define MAX_EXTENSION_HEADERS 8
 
-#define UNDECIDED HG_REASONS
-#define NOT_LINK HG_LINK_KINDS
-
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 #define IPV6_FRAGMENT_OFFSET 0xfff8
 #define NAT64_PREFIX 0x0064ff9b00000000
 #define TCP_FLAGS_OFFSET 13
 #define TCP_SYN 0x02
 #define TCP_ACK 0x10
-
-struct packet {
-  __u64 high;  // of the source
-  __u64 low;
-  __u64 leading;  // its first 64 bits within its family
-  __u32 bytes;
-  __u32 family;
-  __u32 kind;
-  __u32 link;
-  __u32 port;
-  __u32 source_port;
-};
 
 // Room for the headers of a frame that has to be copied to be read: see parse_scattered().
 struct header_copies {
@@ -62,16 +47,16 @@ struct cursor {
 // Points the cursor at a copy of the frame from `offset` on, as far as either goes.
 HG_INLINE void copy_header(struct cursor* cursor, __u64 offset, __u8* copy, const __u64 room) {
   __s64 bytes = cursor->copies->frame_bytes - offset;
-  opaque(bytes);
+  barrier_var(bytes);
   if (bytes > (__s64)room) bytes = room;
-  opaque(bytes);
+  barrier_var(bytes);
   if (bytes < 1 || bpf_xdp_load_bytes(cursor->copies->context, offset, copy, bytes)) bytes = 0;
   cursor->offset = offset;
   cursor->at = copy;
   cursor->end = copy + bytes;
 }
 
-HG_INLINE bool holds(const struct cursor* cursor, const int bytes) {
+HG_INLINE bool has_bytes(const struct cursor* cursor, const int bytes) {
   return likely(cursor->at + bytes <= cursor->end) && likely(cursor->left >= bytes);
 }
 
@@ -88,24 +73,30 @@ HG_INLINE void skip(struct cursor* cursor, __u64 bytes) {
 
 HG_INLINE __u32 read16(const __u8* at) { return bpf_ntohs(*(const __be16*)at); }
 
+HG_INLINE struct hg_address read_ipv6(const __u8* at) {
+  const __be64* halves = (const __be64*)at;
+  return (struct hg_address){bpf_be64_to_cpu(halves[0]), bpf_be64_to_cpu(halves[1])};
+}
+
 // Senders that merge segments beyond 64 KiB leave the length field at zero.
 HG_INLINE __s64 stated_length(__be16 field) { return field ? bpf_ntohs(field) : 1 << 20; }
 
 HG_INLINE void parse_ports(const struct cursor* cursor, struct packet* packet, const bool tcp) {
-  if (unlikely(!holds(cursor, 4))) {
+  if (unlikely(!has_bytes(cursor, 4))) {
     packet->kind = tcp ? HG_KIND_TCP_HIDDEN : HG_KIND_UDP_HIDDEN;
     return;
   }
-  packet->source_port = read16(cursor->at);
-  packet->port = read16(cursor->at + 2);
+  packet->flow.sport = read16(cursor->at);
+  packet->flow.dport = read16(cursor->at + 2);
   if (!tcp) {
     packet->kind = HG_KIND_UDP;
     return;
   }
   // A fragment that ends before the flags may be hiding a SYN.
-  const bool syn = !holds(cursor, TCP_FLAGS_OFFSET + 1) ||
-                   (cursor->at[TCP_FLAGS_OFFSET] & (TCP_SYN | TCP_ACK)) == TCP_SYN;
-  packet->kind = syn ? HG_KIND_SYN : HG_KIND_TCP;
+  const __u8 flags =
+      has_bytes(cursor, TCP_FLAGS_OFFSET + 1) ? cursor->at[TCP_FLAGS_OFFSET] : TCP_SYN;
+  packet->tcp_flags = flags;
+  packet->kind = (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? HG_KIND_SYN : HG_KIND_TCP;
 }
 
 HG_INLINE __u32 later_fragment_kind(__u8 protocol, const __u8 icmp) {
@@ -116,14 +107,14 @@ HG_INLINE __u32 later_fragment_kind(__u8 protocol, const __u8 icmp) {
 
 HG_INLINE __u32 icmp4_link(const struct cursor* cursor) {
   enum { UNREACHABLE = 3, FRAGMENTATION_NEEDED = 4 };
-  if (!holds(cursor, 2)) return NOT_LINK;
+  if (!has_bytes(cursor, 2)) return NOT_LINK;
   return cursor->at[0] == UNREACHABLE && cursor->at[1] == FRAGMENTATION_NEEDED ? HG_LINK_PATH_MTU
                                                                                : NOT_LINK;
 }
 
 HG_INLINE __u32 icmp6_link(const struct cursor* cursor, const struct ipv6hdr* ip) {
   enum { TOO_BIG = 2, LISTENER_QUERY = 130, ROUTER_SOLICITATION = 133, REDIRECT = 137 };
-  if (!holds(cursor, 1)) return NOT_LINK;
+  if (!has_bytes(cursor, 1)) return NOT_LINK;
   const __u8 type = cursor->at[0];
   if (type == TOO_BIG) return HG_LINK_PATH_MTU;
   // No router forwards a packet with this hop limit, or one from a link-local source.
@@ -135,13 +126,15 @@ HG_INLINE __u32 icmp6_link(const struct cursor* cursor, const struct ipv6hdr* ip
   return NOT_LINK;
 }
 
-HG_INLINE __u32 parse_ipv4(struct cursor* cursor, struct packet* packet) {
+HG_INLINE verdict_t parse_ipv4(struct cursor* cursor, struct packet* packet) {
   enum { DHCP_SERVER = 67, DHCP_CLIENT = 68 };
   const struct iphdr* ip = (const void*)cursor->at;
-  if (unlikely((const __u8*)(ip + 1) > cursor->end)) return HG_NO_RULE;
+  if (unlikely((const __u8*)(ip + 1) > cursor->end)) return PASS(HG_NO_RULE);
   packet->family = HG_IPV4;
-  packet->low = HG_IPV4_MARK | bpf_ntohl(ip->saddr);
-  packet->leading = packet->low << 32;
+  packet->flow.saddr.low = HG_IPV4_MARK | bpf_ntohl(ip->saddr);
+  packet->flow.daddr.low = HG_IPV4_MARK | bpf_ntohl(ip->daddr);
+  packet->flow.protocol = ip->protocol;
+  packet->leading = packet->flow.saddr.low << 32;
   cursor->left = stated_length(ip->tot_len);
   skip(cursor, ip->ihl * 4);
 
@@ -151,7 +144,7 @@ HG_INLINE __u32 parse_ipv4(struct cursor* cursor, struct packet* packet) {
     parse_ports(cursor, packet, true);
   } else if (ip->protocol == IPPROTO_UDP) {
     parse_ports(cursor, packet, false);
-    if (unlikely(packet->port == DHCP_CLIENT) && packet->source_port == DHCP_SERVER)
+    if (unlikely(packet->flow.dport == DHCP_CLIENT) && packet->flow.sport == DHCP_SERVER)
       packet->link = HG_LINK_DHCP;
   } else if (ip->protocol == IPPROTO_ICMP) {
     packet->kind = HG_KIND_ICMP;
@@ -159,7 +152,7 @@ HG_INLINE __u32 parse_ipv4(struct cursor* cursor, struct packet* packet) {
   } else {
     packet->kind = HG_KIND_OTHER;
   }
-  return UNDECIDED;
+  return CONTINUE;
 }
 
 HG_INLINE bool is_extension(__u8 protocol) {
@@ -204,6 +197,7 @@ HG_INLINE bool skip_extensions(struct xdp_md* context, struct cursor* cursor, st
   const __u32 chain = walk_extensions(context, start, start + cursor->left, *protocol);
   *protocol = chain >> CHAIN_PROTOCOL_SHIFT;
   if (chain & (CHAIN_HIDDEN | CHAIN_LATER_FRAGMENT)) {
+    packet->flow.protocol = *protocol;
     packet->kind =
         chain & CHAIN_HIDDEN ? HG_KIND_HIDDEN : later_fragment_kind(*protocol, IPPROTO_ICMPV6);
     return false;
@@ -214,23 +208,24 @@ HG_INLINE bool skip_extensions(struct xdp_md* context, struct cursor* cursor, st
 
 // Whether the source is in ::ffff:0:0/96, or in NAT64's 64:ff9b::/96.
 HG_INLINE bool stands_for_ipv4(const struct packet* packet) {
-  if (!packet->high) return packet->low >> 32 == HG_IPV4_MARK >> 32;
-  return packet->high == NAT64_PREFIX && !(packet->low >> 32);
+  if (!packet->flow.saddr.high) return packet->flow.saddr.low >> 32 == HG_IPV4_MARK >> 32;
+  return packet->flow.saddr.high == NAT64_PREFIX && !(packet->flow.saddr.low >> 32);
 }
 
-HG_INLINE __u32 parse_ipv6(struct xdp_md* context, struct cursor* cursor, struct packet* packet) {
+HG_INLINE verdict_t parse_ipv6(struct xdp_md* context, struct cursor* cursor,
+                               struct packet* packet) {
   enum { DHCP_CLIENT = 546 };
   const struct ipv6hdr* ip = (const void*)cursor->at;
-  if (unlikely((const __u8*)(ip + 1) > cursor->end)) return HG_NO_RULE;
-  packet->high = bpf_be64_to_cpu(((const __be64*)&ip->saddr)[0]);
-  packet->low = bpf_be64_to_cpu(((const __be64*)&ip->saddr)[1]);
+  if (unlikely((const __u8*)(ip + 1) > cursor->end)) return PASS(HG_NO_RULE);
+  packet->flow.saddr = read_ipv6(cursor->at + offsetof(struct ipv6hdr, saddr));
+  packet->flow.daddr = read_ipv6(cursor->at + offsetof(struct ipv6hdr, daddr));
   packet->family = HG_IPV6;
-  packet->leading = packet->high;
-  if (unlikely(!(packet->high >> 56)) && stands_for_ipv4(packet)) {
-    packet->high = 0;
-    packet->low |= HG_IPV4_MARK;
+  packet->leading = packet->flow.saddr.high;
+  if (unlikely(!(packet->flow.saddr.high >> 56)) && stands_for_ipv4(packet)) {
+    packet->flow.saddr.high = 0;
+    packet->flow.saddr.low |= HG_IPV4_MARK;
     packet->family = HG_IPV4;
-    packet->leading = packet->low << 32;
+    packet->leading = packet->flow.saddr.low << 32;
   }
   skip(cursor, sizeof(*ip));
   cursor->left = stated_length(ip->payload_len);
@@ -238,20 +233,21 @@ HG_INLINE __u32 parse_ipv6(struct xdp_md* context, struct cursor* cursor, struct
   __u8 protocol = ip->nexthdr;
   if (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP && is_extension(protocol) &&
       !skip_extensions(context, cursor, packet, &protocol))
-    return UNDECIDED;
+    return CONTINUE;
+  packet->flow.protocol = protocol;
   if (protocol == IPPROTO_TCP) {
     parse_ports(cursor, packet, true);
   } else if (protocol == IPPROTO_UDP) {
     parse_ports(cursor, packet, false);
     // Unlike those of IPv4, these servers may answer from any port.
-    if (unlikely(packet->port == DHCP_CLIENT)) packet->link = HG_LINK_DHCP;
+    if (unlikely(packet->flow.dport == DHCP_CLIENT)) packet->link = HG_LINK_DHCP;
   } else if (protocol == IPPROTO_ICMPV6) {
     packet->kind = HG_KIND_ICMP;
     packet->link = icmp6_link(cursor, ip);
   } else {
     packet->kind = HG_KIND_OTHER;
   }
-  return UNDECIDED;
+  return CONTINUE;
 }
 
 HG_INLINE bool is_vlan(__be16 type) {
@@ -278,18 +274,18 @@ HG_INLINE __be16 skip_link_layer(struct cursor* cursor) {
   return type;
 }
 
-HG_INLINE __u32 parse_network(struct xdp_md* context, __be16 type, struct cursor* cursor,
-                              struct packet* packet) {
+HG_INLINE verdict_t parse_network(struct xdp_md* context, __be16 type, struct cursor* cursor,
+                                  struct packet* packet) {
   if (type == bpf_htons(ETH_P_IP)) return parse_ipv4(cursor, packet);
   if (type == bpf_htons(ETH_P_IPV6)) return parse_ipv6(context, cursor, packet);
-  if (is_vlan(type)) return HG_MALFORMED;
-  return type == bpf_htons(ETH_P_ARP) ? HG_LINK : HG_NO_RULE;
+  if (is_vlan(type)) return DROP(HG_MALFORMED);
+  return type == bpf_htons(ETH_P_ARP) ? PASS(HG_LINK) : PASS(HG_NO_RULE);
 }
 
 // A frame of several buffers may have its headers in any of them: at a jumbo MTU, mlx5 leaves the
 // first one empty. This is the same parser, on a copy of each header.
-__noinline __u32 parse_scattered(struct xdp_md* context, struct packet* packet) {
-  if (!packet) return HG_NO_RULE;
+__noinline verdict_t parse_scattered(struct xdp_md* context, struct packet* packet) {
+  if (!packet) return PASS(HG_NO_RULE);
   *packet = (struct packet){.bytes = packet->bytes, .link = NOT_LINK};
   struct header_copies copies = {context, packet->bytes};
   struct cursor cursor = {.copies = &copies};
@@ -302,19 +298,19 @@ __noinline __u32 parse_scattered(struct xdp_md* context, struct packet* packet) 
 // Asking the kernel for a frame's length costs a fifth of a drop, so a plain frame whose IP packet
 // ends within the first buffer is taken to end there. Only its padding could lie in another.
 // Limits in bytes never rely on this.
-HG_INLINE __u32 parse(struct xdp_md* context, struct packet* packet) {
+HG_INLINE verdict_t parse(struct xdp_md* context, struct packet* packet) {
   const __u8* start = (void*)(long)context->data;
   struct cursor cursor = {start, (void*)(long)context->data_end, 1 << 20};
   packet->bytes = cursor.end - start;
   const __be16 type = skip_link_layer(&cursor);
-  const __u32 reason = parse_network(context, type, &cursor, packet);
+  const verdict_t verdict = parse_network(context, type, &cursor, packet);
   const __s64 unread_bytes = cursor.end - cursor.at;
   if (!config.counts_bytes && likely(packet->bytes <= ETH_FRAME_LEN && cursor.left <= unread_bytes))
-    return reason;
+    return verdict;
 
   const __u32 frame_bytes = bpf_xdp_get_buff_len(context);
-  if (likely(frame_bytes == packet->bytes)) return reason;
+  if (likely(frame_bytes == packet->bytes)) return verdict;
   packet->bytes = frame_bytes;
   // The parser stops at the last header that it wants, and none is longer than that of IPv6.
-  return unread_bytes >= (__s64)sizeof(struct ipv6hdr) ? reason : parse_scattered(context, packet);
+  return unread_bytes >= (__s64)sizeof(struct ipv6hdr) ? verdict : parse_scattered(context, packet);
 }

@@ -2,8 +2,7 @@
 // Reading the tables that the daemon compiled: see headgate/config.h.
 #pragma once
 
-#include "maps.h"
-#include "parse.h"
+#include "packet.h"
 
 // Enough to search a run as large as the tables can be.
 #define MAX_SEARCH_STEPS 26
@@ -11,9 +10,9 @@
 // The daemon writes no offset that is out of bounds, but the verifier cannot know that.
 HG_INLINE const void* table_at(const void* tables, __u64 offset) {
   const __u64 last = config.last_offset;
-  opaque(offset);
+  barrier_var(offset);
   if (unlikely(offset > last)) offset = last;
-  opaque(offset);
+  barrier_var(offset);
   return tables + offset;
 }
 
@@ -30,47 +29,37 @@ HG_INLINE __u32 count_bits32(__u32 bits) {
   return ((bits + (bits >> 4)) & 0x0f0f0f0f) * 0x01010101 >> 24;
 }
 
-// Where both filters would have the source's mark as a client.
-struct client_mark {
-  __u64 word;
-  __u64 bits;
-};
-
-HG_INLINE struct client_mark client_mark_of(const struct packet* packet) {
-  const __u64 hash = hg_client_hash(packet->leading);
-  return (struct client_mark){hg_filter_word(hash), hg_client_bits(hash)};
-}
-
 HG_INLINE bool has_bit(const __u64* words, __u64 bit) {
-  opaque(bit);
-  return words[bit / 64 % HG_FILTER_WORDS] >> bit % 64 & 1;
+  barrier_var(bit);
+  return words[bit / 64 % HG_BLOOM_WORDS] >> bit % 64 & 1;
 }
 
-HG_INLINE bool may_hold(const struct hg_filter* filter, const struct packet* packet,
-                        struct client_mark mark) {
+HG_INLINE bool may_contain(const struct hg_bloom_filter* filter, const struct packet* packet) {
   const __u32 parts = filter->parts;
-  if (parts & HG_FILTER_MANY_CLIENTS) {
-    if (unlikely(!(mark.bits & ~filter->many_clients[mark.word]))) return true;
-  } else if (parts & HG_FILTER_FEW_CLIENTS) {
-    if (unlikely(!(mark.bits & ~filter->few_clients[mark.word / HG_FILTER_FOLD]))) return true;
+  if (parts & (HG_BLOOM_MANY_CLIENTS | HG_BLOOM_FEW_CLIENTS)) {
+    const __u64 hash = hg_client_hash(packet->leading);
+    const __u64 word = parts & HG_BLOOM_MANY_CLIENTS
+                           ? filter->many_clients[hg_bloom_word(hash)]
+                           : filter->few_clients[hg_bloom_word(hash) / HG_BLOOM_FOLD];
+    if (unlikely(!(hg_client_bits(hash) & ~word))) return true;
   }
-  if (!(parts & HG_FILTER_NETWORKS)) return false;
+  if (!(parts & HG_BLOOM_NETWORKS)) return false;
   if (packet->family == HG_IPV4)
-    return has_bit(filter->networks[HG_IPV4], hg_ipv4_network_bit(packet->low));
-  return has_bit(filter->networks[HG_IPV6], hg_ipv6_network_bit(packet->high));
+    return has_bit(filter->networks[HG_IPV4], hg_ipv4_network_bit(packet->flow.saddr.low));
+  return has_bit(filter->networks[HG_IPV6], hg_ipv6_network_bit(packet->flow.saddr.high));
 }
 
 // The borrow out of left - right - borrow. BPF has no comparison that does not branch, and the
 // steps of a search are branches that no processor predicts.
 HG_INLINE __u64 borrow_out(__u64 left, __u64 right, __u64 borrow) {
   __u64 bits = (~left & right) | (~(left ^ right) & (left - right - borrow));
-  opaque(bits);
+  barrier_var(bits);
   return bits >> 63;
 }
 
 // Functions that are not static are verified once, instead of once for every path to them.
 __noinline __u32 search_steps(__u64 run, __u32 key) {
-  const void* tables = element(&hg_tables, 0);
+  const void* tables = array_lookup(&hg_tables, 0);
   if (!tables) return 0;
   __u64 count = *(const __u64*)table_at(tables, run);
   __u64 found = run + sizeof(count);
@@ -79,7 +68,7 @@ __noinline __u32 search_steps(__u64 run, __u32 key) {
     const __u64 stride = count / 2 * sizeof(struct hg_step);
     const struct hg_step* step = table_at(tables, found + stride);
     __s64 is_reached = ((__s64)step->first - key - 1) >> 63;
-    opaque(is_reached);
+    barrier_var(is_reached);
     found += stride & is_reached;
     count -= count / 2;
   }
@@ -87,7 +76,7 @@ __noinline __u32 search_steps(__u64 run, __u32 key) {
 }
 
 __noinline __u32 search_ranges(__u64 run, __u64 high, __u64 low) {
-  const void* tables = element(&hg_tables, 0);
+  const void* tables = array_lookup(&hg_tables, 0);
   if (!tables) return 0;
   __u64 count = *(const __u64*)table_at(tables, run);
   __u64 found = run + sizeof(count);
@@ -96,7 +85,7 @@ __noinline __u32 search_ranges(__u64 run, __u64 high, __u64 low) {
     const __u64 stride = count / 2 * sizeof(struct hg_range);
     const struct hg_range* range = table_at(tables, found + stride);
     __u64 is_before = borrow_out(high, range->first_high, borrow_out(low, range->first_low, 0));
-    opaque(is_before);
+    barrier_var(is_before);
     found += stride & (is_before - 1);
     count -= count / 2;
   }
@@ -129,7 +118,7 @@ HG_INLINE __u32 look_up(const void* tables, const volatile struct hg_range_table
   if (likely(!(leaf & HG_LEAF_RUN))) return leaf;
   leaf = search_steps(leaf & ~HG_LEAF_RUN, place);
   if (likely(!(leaf & HG_LEAF_RUN))) return leaf;
-  return search_ranges(leaf & ~HG_LEAF_RUN, packet->high, packet->low);
+  return search_ranges(leaf & ~HG_LEAF_RUN, packet->flow.saddr.high, packet->flow.saddr.low);
 }
 
 // BPF cannot prefetch, but a load that nothing waits for does the same.

@@ -60,7 +60,8 @@ struct hg_range_table {
 };
 HG_SIZE(hg_range_table, 12);
 
-// An origin is an ASN's place in the ledger, from 1, above a country's number, from 1.
+// A geo value is an ASN's place in the bucket map's header, from 1, above a country's number,
+// from 1.
 #define HG_COUNTRY_BITS 10
 
 // What the lists say of a source.
@@ -78,7 +79,7 @@ HG_OFFSET(hg_class, flags, 8);
 // Several lists, merged.
 struct hg_lists {
   struct hg_range_table classes[HG_FAMILIES];  // to the offset of an hg_class; 0 if on none
-  __u32 filter;                                // the offset of an hg_filter; 0 if they are short
+  __u32 filter;  // the offset of an hg_bloom_filter; 0 if they are short
   __u32 in_use;
 };
 HG_SIZE(hg_lists, 32);
@@ -86,13 +87,13 @@ HG_OFFSET(hg_lists, filter, 24);
 
 struct hg_rule {
   __u16 counter_row;
-  __u16 needs_origin;
+  __u16 needs_geo;
   __u32 first_asn_cell;  // of its first limit per ASN
 };
 HG_SIZE(hg_rule, 8);
 
 struct hg_limit {
-  __u64 seed;  // the ledger's secret mixed with the limit's identity
+  __u64 seed;  // the bucket map's secret mixed with the limit's identity
   __u64 burst_ticks;
   __u64 unit_ticks;
   __u64 ipv6_high_mask;
@@ -122,7 +123,7 @@ struct hg_config {
   // Apart, so that a source in a rule's wide range is not searched for in a long deny list.
   struct hg_lists flag_lists;  // allow, deny and the proxies
   struct hg_lists from_lists;
-  struct hg_range_table origins[HG_FAMILIES];
+  struct hg_range_table geo[HG_FAMILIES];
   __u64 secret;
 
   // Offsets; 0 for a table that is not needed.
@@ -137,7 +138,7 @@ struct hg_config {
   __u8 most_limits;  // of any one rule
   __u8 has_tiers;
   __u8 bare_ip;  // the interface has no Ethernet header
-  __u8 sandboxed;
+  __u8 offline;
   __u8 counts_bytes;  // some limit does
   __u8 has_remote_store;
   __u8 has_ban_exemptions;  // such a store, or api.allow
@@ -153,15 +154,3 @@ HG_OFFSET(hg_config, secret, 688);
 HG_OFFSET(hg_config, generation, 720);
 HG_OFFSET(hg_config, limits, 768);
 HG_SIZE(hg_config, 35072);
-
-// One packet that stands for `weight` like it.
-struct hg_sample {
-  __u64 high;
-  __u64 low;
-  __u32 bytes;
-  __u32 weight;
-  __u64 reason;
-};
-HG_SIZE(hg_sample, 32);
-HG_OFFSET(hg_sample, bytes, 16);
-HG_OFFSET(hg_sample, reason, 24);

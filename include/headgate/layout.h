@@ -20,6 +20,13 @@
 // Addresses are two host-order halves of 128 bits, with IPv4 at ::ffff:0:0/96.
 #define HG_IPV4_MARK 0xffff00000000ULL
 
+struct hg_address {
+  __u64 high;
+  __u64 low;
+};
+HG_SIZE(hg_address, 16);
+HG_OFFSET(hg_address, low, 8);
+
 enum hg_family { HG_IPV4, HG_IPV6, HG_FAMILIES };
 
 #define HG_MAX_RULES 64

@@ -254,8 +254,14 @@ TEST_F(Buckets, HeaviestSourcesStandOutOfAFlood) {
 
   at(1min);
   sandbox->maintain();
-  sandbox->run(offender);
   EXPECT_THAT(sandbox->heaviest(3).sources, testing::IsEmpty());
+}
+
+TEST_F(Buckets, ASuddenFloodIsMeasuredThoughNobodyWasAsking) {
+  load(one_rule("{rate: 1/h, burst: 1}"));
+  EXPECT_EQ(passed(udp_from("203.0.113.1"), 50'000), 1);
+  at(1s);
+  EXPECT_NEAR(sandbox->heaviest(1).sources.at(0).dropped_per_s, 50'000, 1000);
 }
 
 }  // namespace

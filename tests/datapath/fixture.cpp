@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "edge/privileges.hpp"
+#include "edge/capabilities.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate::test {

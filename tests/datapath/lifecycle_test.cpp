@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "datapath/test_host.hpp"
-#include "edge/xdp_hook.hpp"
+#include "edge/attach/xdp_hook.hpp"
 
 namespace headgate::test {
 namespace {
@@ -143,7 +143,7 @@ TEST_P(Lifecycle, KillsDuringReloadsOpenNoGapAndRefillNothing) {
 
 // What a kill leaves between switching to a program with new buckets and pinning those.
 TEST_P(Lifecycle, BucketsOfTheAttachedProgramCountBesideStalePinnedOnes) {
-  const fs::path pin = pin_dir / "state-v1/hg_buckets";
+  const fs::path pin = pin_dir / "state-v2/hg_buckets";
   apply("interfaces: [eth0], max_sources: 2000");
   fs::create_hard_link(pin, pin_dir / "stale");
   apply("interfaces: [eth0], max_sources: 3000");
@@ -315,7 +315,7 @@ TEST_F(Host, TunInterfaceIsFilteredAndAnUnreadableOneRefused) {
 TEST_F(Host, StateOfALaterReleaseIsRefusedAndCanBeDetached) {
   const Wire wire("eth0");
   apply("interfaces: [eth0]");
-  fs::rename(pin_dir / "state-v1", pin_dir / "state-v2");
+  fs::rename(pin_dir / "state-v2", pin_dir / "state-v3");
   EXPECT_THAT(failure_of([&] { restart("interfaces: [eth0]"); }), HasSubstr("later release"));
   EXPECT_EQ(wire.passed(denied, 5), 0);
   EXPECT_THAT(edge->detach(), ElementsAre("eth0"));

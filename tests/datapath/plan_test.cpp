@@ -1,5 +1,5 @@
 #include "datapath/fixture.hpp"
-#include "edge/native_remedy.hpp"
+#include "edge/attach/native_remedy.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate::test {

@@ -208,13 +208,13 @@ TEST_F(Standings, ReplacingForgetsWhatIsNotNamed) {
 TEST_F(Standings, HoldOverAHundredThousandBansAndRefuseOneTooMany) {
   const auto address = [](std::uint32_t i) { return Address::from_ipv4(0x0a000000 + 2 * i); };
   std::vector<PrefixStanding> batch(10'000, banned("10.0.0.0", 1h));
-  for (std::uint32_t stored = 0; stored < HG_MAX_STANDINGS;) {
+  for (std::uint32_t stored = 0; stored < HG_MAX_PREFIXES;) {
     for (PrefixStanding& standing : batch) standing.prefix.base = address(stored++);
     sandbox->update_standings(batch);
   }
   EXPECT_THAT(failure_of([&] { set_standing(banned("192.0.2.1")); }),
               testing::AllOf(HasSubstr("500000"), HasSubstr("500001")));
-  for (std::uint32_t i = 0; i < HG_MAX_STANDINGS; i += 997) {
+  for (std::uint32_t i = 0; i < HG_MAX_PREFIXES; i += 997) {
     ASSERT_EQ(send({.source = address(i)}), "drop ban");
     ASSERT_EQ(send({.source = {address(i).bits + 1}}), "pass no_rule");
   }

@@ -11,7 +11,7 @@
 
 #include <cstdlib>
 
-#include "edge/privileges.hpp"
+#include "edge/capabilities.hpp"
 
 namespace headgate::test {
 namespace {

@@ -10,6 +10,7 @@ import pytest
 import needs
 from access_test import make_identity, tls
 from harness import exchange, run, wait_until
+from redis_servers import RedisServer
 
 FIRST, SECOND = "198.51.100.7", "198.51.100.8"
 ALLOW_CONFIG = """
@@ -189,3 +190,20 @@ def test_an_expired_certificate_is_pointed_out(make_daemon):
 
     make_identity(daemon.folder, "api")
     wait_until(lambda: "api.crt: valid until" in daemon.cli("status").stdout, "the renewal")
+
+
+def test_a_replaced_redis_password_is_used_for_the_next_connection(start_daemon, cleanup):
+    redis = cleanup.enter_context(RedisServer("requirepass old-password"))
+    config = f"store: {{url: '{redis.url}', password_file: redis.password, timeout: 10s}}"
+    daemon = start_daemon(config, files={"redis.password": "old-password"})
+
+    def store_is_up():
+        return daemon.control("GET", "/v1/status").json["store"]["up"]
+
+    wait_until(store_is_up, "the store")
+    redis.command("CONFIG", "SET", "requirepass", "new-password")
+    redis.command("CLIENT", "KILL", "USER", "default")
+    wait_until(lambda: not store_is_up(), "the old password to fail")
+    by_rename(daemon.folder / "redis.password", "new-password")
+    wait_until(store_is_up, "the new password")
+    daemon.cli("reload")

@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 
-#include <charconv>
-
+#include "base/number.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/table.hpp"
-#include "edge/plan.hpp"
+#include "edge/compile/plan.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate::cli {
@@ -26,10 +25,8 @@ Protocol probe_protocol(const Invocation& invocation) {
 std::optional<std::uint16_t> probe_port(const Invocation& invocation) {
   const auto given = invocation.value("port");
   if (!given) return std::nullopt;
-  std::uint16_t port = 0;
-  const char* const end = given->data() + given->size();
-  const auto [stop, error] = std::from_chars(given->data(), end, port);
-  if (error != std::errc() || stop != end)
+  const auto port = parse_port(*given);
+  if (!port)
     throw InputError(quote_unless_secret(*given) + " is not a port",
                      "write a number from 0 to 65535");
   return port;

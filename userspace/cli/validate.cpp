@@ -2,8 +2,8 @@
 
 #include "api/api.hpp"
 #include "cli/commands.hpp"
-#include "edge/interface.hpp"
-#include "edge/plan.hpp"
+#include "edge/attach/interface.hpp"
+#include "edge/compile/plan.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate::cli {

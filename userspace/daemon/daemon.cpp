@@ -10,6 +10,7 @@
 #include "daemon/logging.hpp"
 #include "daemon/privileges.hpp"
 #include "daemon/service.hpp"
+#include "networks/parser_process.hpp"
 
 namespace headgate {
 namespace {
@@ -51,6 +52,7 @@ void serve_until_told_to_stop(Service& service, KeeperLink& keeper, ClockFile& c
 void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) {
   const sigset_t signals = block_signals();
   ClockFile::resume_from(paths.state_dir);
+  isolate_parsers(drop_privileges);
   KeeperLink keeper({paths.config, interfaces}, paths);
 
   const LoadedPolicy loaded = keeper.load();
@@ -62,6 +64,7 @@ void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) 
   ClockFile clock_file(paths.state_dir);
 
   drop_privileges();
+  isolate_parsers(nullptr);
   log_in_background();
   service.start();
   for (const ListenAddress& address : loaded.policy->api.listen)

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string>
 
-#include "edge/plan.hpp"
+#include "edge/compile/plan.hpp"
 #include "policy/loader.hpp"
 
 namespace headgate {

@@ -14,7 +14,7 @@
 #include "daemon/config_files.hpp"
 #include "daemon/keeper_messages.hpp"
 #include "daemon/logging.hpp"
-#include "edge/interface.hpp"
+#include "edge/attach/interface.hpp"
 
 namespace headgate {
 namespace {

@@ -1,3 +1,5 @@
-pkg_check_modules(EDGE REQUIRED IMPORTED_TARGET libxdp>=1.3 libxxhash)
+pkg_check_modules(EDGE REQUIRED IMPORTED_TARGET libxdp>=1.3 libxxhash libcap)
 headgate_library(edge headgate_policy PkgConfig::EDGE PkgConfig::LIBBPF)
+file(GLOB parts CONFIGURE_DEPENDS attach/*.[ch]pp compile/*.[ch]pp maps/*.[ch]pp)
+target_sources(headgate_edge PRIVATE ${parts})
 add_dependencies(headgate_edge headgate_bpf)

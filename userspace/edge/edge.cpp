@@ -7,41 +7,41 @@
 #include <optional>
 #include <utility>
 
-#include "edge/datapath.hpp"
-#include "edge/installation.hpp"
+#include "edge/attach/attach_transaction.hpp"
+#include "edge/maps/datapath.hpp"
 
 namespace headgate {
 namespace {
 
 // An interface that the policy names, as it was last seen.
-struct Post {
+struct ManagedInterface {
   std::string name;
-  int index = 0;  // 0 while it is away
+  int index = 0;  // 0 while it does not exist
   std::shared_ptr<FileDescriptor> claim;
   XdpHook hook;
   std::uint32_t program_id = 0;  // 0 while not attached
   std::string note = "the interface does not exist";
   int rounds_until_retry = 0;
 
-  void record(const Installation& done) {
+  void record(const AttachTransaction& done) {
     hook = inspect_hook(index);
     program_id = done.program_id();
     note = done.note();
   }
 };
 
-void install_together(std::vector<Installation>& installations, Datapath& datapath,
-                      const Generation& generation) {
+void attach_together(std::vector<AttachTransaction>& transactions, Datapath& datapath,
+                     const Generation& generation) {
   try {
-    for (Installation& installation : installations) installation.stage(datapath, generation);
+    for (AttachTransaction& transaction : transactions) transaction.stage(datapath, generation);
     if (&generation != datapath.current()) datapath.carry_buckets(generation);
-    for (Installation& installation : installations) installation.switch_over();
+    for (AttachTransaction& transaction : transactions) transaction.switch_over();
   } catch (const std::exception&) {
-    for (Installation& installation : installations) {
+    for (AttachTransaction& transaction : transactions) {
       try {
-        installation.roll_back();
+        transaction.roll_back();
       } catch (const std::exception& failure) {
-        spdlog::error("cannot restore {}: {}", installation.interface().name, failure.what());
+        spdlog::error("cannot restore {}: {}", transaction.interface().name, failure.what());
       }
     }
     datapath.abandon();
@@ -59,63 +59,65 @@ struct Edge::State {
     return *opened;
   }
 
-  std::vector<Post> claim_posts(const std::vector<std::string>& names);
-  std::vector<Installation> plan_installations(std::vector<Post>& claimed, AttachMode mode);
-  void inherit_buckets(const std::vector<Installation>& installations);
+  std::vector<ManagedInterface> claim_interfaces(const std::vector<std::string>& names);
+  std::vector<AttachTransaction> begin_transactions(std::vector<ManagedInterface>& claimed,
+                                                    AttachMode mode);
+  void inherit_buckets(const std::vector<AttachTransaction>& transactions);
   std::vector<std::string> leave_other_interfaces();
-  void check(Post& post);
-  void attach_again(Post& post);
+  void check(ManagedInterface& managed);
+  void attach_again(ManagedInterface& managed);
 
   std::filesystem::path pin_dir;
   std::optional<PinFolder> pins;
   std::optional<Datapath> opened;
-  std::vector<Post> posts;
+  std::vector<ManagedInterface> interfaces;
   // While no named interface exists, an earlier run's filter stays where it is: the name may be a
   // mistake.
   bool may_be_on_other_interfaces = false;
 };
 
-std::vector<Post> Edge::State::claim_posts(const std::vector<std::string>& names) {
-  std::vector<Post> claimed;
+std::vector<ManagedInterface> Edge::State::claim_interfaces(const std::vector<std::string>& names) {
+  std::vector<ManagedInterface> claimed;
   for (const std::string& name : names) {
     const auto interface = find_interface(name);
     if (!interface) {
-      const auto known = std::ranges::find(posts, name, &Post::name);
-      if (known != posts.end()) check(*known);
-      claimed.push_back(known != posts.end() ? *known : Post{.name = name});
+      const auto known = std::ranges::find(interfaces, name, &ManagedInterface::name);
+      if (known != interfaces.end()) check(*known);
+      claimed.push_back(known != interfaces.end() ? *known : ManagedInterface{.name = name});
       continue;
     }
-    if (std::ranges::count(claimed, interface->index, &Post::index) != 0) continue;
-    const auto held = std::ranges::find(posts, interface->index, &Post::index);
+    if (std::ranges::count(claimed, interface->index, &ManagedInterface::index) != 0) continue;
+    const auto held = std::ranges::find(interfaces, interface->index, &ManagedInterface::index);
     claimed.push_back(
         {.name = name,
          .index = interface->index,
-         .claim = held != posts.end() && held->claim
+         .claim = held != interfaces.end() && held->claim
                       ? held->claim
                       : std::make_shared<FileDescriptor>(claim_interface(*interface))});
   }
   return claimed;
 }
 
-std::vector<Installation> Edge::State::plan_installations(std::vector<Post>& claimed,
-                                                          AttachMode mode) {
-  std::vector<Installation> installations;
-  for (Post& post : claimed) {
+std::vector<AttachTransaction> Edge::State::begin_transactions(
+    std::vector<ManagedInterface>& claimed, AttachMode mode) {
+  std::vector<AttachTransaction> transactions;
+  for (ManagedInterface& managed : claimed) {
     try {
-      if (post.index != 0) installations.emplace_back(Interface{post.name, post.index}, mode);
+      if (managed.index != 0)
+        transactions.emplace_back(Interface{managed.name, managed.index}, mode);
     } catch (const std::exception& failure) {
       // One that is already unfiltered must not keep new data from the others.
-      const auto known = std::ranges::find(posts, post.index, &Post::index);
-      if (known == posts.end() || known->program_id != 0) throw;
-      post.note = failure.what();
+      const auto known = std::ranges::find(interfaces, managed.index, &ManagedInterface::index);
+      if (known == interfaces.end() || known->program_id != 0) throw;
+      managed.note = failure.what();
     }
   }
-  return installations;
+  return transactions;
 }
 
-void Edge::State::inherit_buckets(const std::vector<Installation>& installations) {
-  for (const Installation& installation : installations) {
-    for (const HookedProgram& program : installation.before().programs) {
+void Edge::State::inherit_buckets(const std::vector<AttachTransaction>& transactions) {
+  for (const AttachTransaction& transaction : transactions) {
+    for (const HookedProgram& program : transaction.before().programs) {
       if (program.buckets_id == 0) continue;
       if (FileDescriptor map{bpf_map_get_fd_by_id(program.buckets_id)})
         datapath().inherit_buckets(std::move(map));
@@ -123,11 +125,11 @@ void Edge::State::inherit_buckets(const std::vector<Installation>& installations
   }
 }
 
-// Removes this pin folder's programs from every interface that is not a post, and returns those.
+// Removes this pin folder's programs from every interface that is not managed, and returns those.
 std::vector<std::string> Edge::State::leave_other_interfaces() {
   std::vector<std::string> left;
   for (const Interface& interface : list_interfaces()) {
-    if (std::ranges::count(posts, interface.index, &Post::index) != 0) continue;
+    if (std::ranges::count(interfaces, interface.index, &ManagedInterface::index) != 0) continue;
     const XdpHook hook = inspect_hook(interface.index);
     for (const HookedProgram& program : hook.programs) {
       if (program.owner != pins->owner()) continue;
@@ -144,45 +146,46 @@ std::vector<std::string> Edge::State::leave_other_interfaces() {
   return left;
 }
 
-void Edge::State::check(Post& post) {
-  const auto interface = find_interface(post.name);
+void Edge::State::check(ManagedInterface& managed) {
+  const auto interface = find_interface(managed.name);
   const int index = interface ? interface->index : 0;
-  if (index != post.index) {
-    if (post.program_id != 0) spdlog::warn("the interface {} has gone", post.name);
-    const bool only_renamed = std::ranges::count(list_interfaces(), post.index, &Interface::index);
-    if (post.hook.dispatcher && post.hook.programs.size() == 1 && !only_renamed)
-      unpin_dispatcher(post.index, post.hook.root_id);
-    post = {.name = post.name, .index = index};
+  if (index != managed.index) {
+    if (managed.program_id != 0) spdlog::warn("the interface {} has gone", managed.name);
+    const bool only_renamed =
+        std::ranges::count(list_interfaces(), managed.index, &Interface::index);
+    if (managed.hook.dispatcher && managed.hook.programs.size() == 1 && !only_renamed)
+      unpin_dispatcher(managed.index, managed.hook.root_id);
+    managed = {.name = managed.name, .index = index};
   }
   if (index == 0) return;
 
   // A dispatcher stays in place, empty, when its members' pins are removed.
-  if (hook_root_id(index) != post.hook.root_id ||
-      (post.program_id != 0 && !open_program_by_id(post.program_id))) {
-    const XdpHook last = std::exchange(post.hook, inspect_hook(index));
-    post.rounds_until_retry = 0;
-    if (std::ranges::count(post.hook.programs, post.program_id, &HookedProgram::id) == 0) {
-      post.program_id = 0;
-      if (last.dispatcher && last.root_id != post.hook.root_id)
+  if (hook_root_id(index) != managed.hook.root_id ||
+      (managed.program_id != 0 && !open_program_by_id(managed.program_id))) {
+    const XdpHook last = std::exchange(managed.hook, inspect_hook(index));
+    managed.rounds_until_retry = 0;
+    if (std::ranges::count(managed.hook.programs, managed.program_id, &HookedProgram::id) == 0) {
+      managed.program_id = 0;
+      if (last.dispatcher && last.root_id != managed.hook.root_id)
         unpin_dispatcher(index, last.root_id);
     }
   }
-  if (post.program_id == 0 && post.rounds_until_retry-- == 0) attach_again(post);
+  if (managed.program_id == 0 && managed.rounds_until_retry-- == 0) attach_again(managed);
 }
 
-void Edge::State::attach_again(Post& post) {
+void Edge::State::attach_again(ManagedInterface& managed) {
   constexpr int kRoundsBetweenTries = 10;
-  post.rounds_until_retry = kRoundsBetweenTries;
-  const Interface interface{post.name, post.index};
-  if (!post.claim) post.claim = std::make_shared<FileDescriptor>(claim_interface(interface));
+  managed.rounds_until_retry = kRoundsBetweenTries;
+  const Interface interface{managed.name, managed.index};
+  if (!managed.claim) managed.claim = std::make_shared<FileDescriptor>(claim_interface(interface));
   const Generation& generation = *datapath().current();
-  std::vector<Installation> installations;
-  installations.emplace_back(interface, generation.policy->edge.mode);
-  install_together(installations, datapath(), generation);
+  std::vector<AttachTransaction> transactions;
+  transactions.emplace_back(interface, generation.policy->edge.mode);
+  attach_together(transactions, datapath(), generation);
   Warnings warnings;
-  installations.front().finish(warnings);
-  post.record(installations.front());
-  spdlog::info("attached interface={}", post.name);
+  transactions.front().finish(warnings);
+  managed.record(transactions.front());
+  spdlog::info("attached interface={}", managed.name);
   for (const std::string& warning : warnings) spdlog::warn("{}", warning);
   if (std::exchange(may_be_on_other_interfaces, false)) leave_other_interfaces();
 }
@@ -205,28 +208,28 @@ Edge::~Edge() {
 
 void Edge::apply(const EdgePlan& plan, Warnings& warnings) {
   const EdgePolicy& policy = plan.policy().edge;
-  std::vector<Post> posts = state_->claim_posts(policy.interfaces);
-  std::vector<Installation> installations = state_->plan_installations(posts, policy.mode);
+  std::vector<ManagedInterface> interfaces = state_->claim_interfaces(policy.interfaces);
+  std::vector<AttachTransaction> transactions = state_->begin_transactions(interfaces, policy.mode);
 
   Datapath& datapath = state_->datapath();
-  state_->inherit_buckets(installations);
+  state_->inherit_buckets(transactions);
   auto next = datapath.prepare(plan.compiled());
-  install_together(installations, datapath, *next);
+  attach_together(transactions, datapath, *next);
   datapath.commit(std::move(next));
-  state_->posts = std::move(posts);
+  state_->interfaces = std::move(interfaces);
 
   // The plan is in force, so nothing below may fail the call.
   try {
-    for (Installation& installation : installations) {
-      installation.finish(warnings);
-      std::ranges::find(state_->posts, installation.interface().index, &Post::index)
-          ->record(installation);
+    for (AttachTransaction& transaction : transactions) {
+      transaction.finish(warnings);
+      std::ranges::find(state_->interfaces, transaction.interface().index, &ManagedInterface::index)
+          ->record(transaction);
     }
-    for (const Post& post : state_->posts) {
-      if (post.program_id == 0)
-        warnings.push_back(fmt::format("{} is not filtered yet: {}", post.name, post.note));
+    for (const ManagedInterface& managed : state_->interfaces) {
+      if (managed.program_id == 0)
+        warnings.push_back(fmt::format("{} is not filtered yet: {}", managed.name, managed.note));
     }
-    state_->may_be_on_other_interfaces = installations.empty() && !state_->posts.empty();
+    state_->may_be_on_other_interfaces = transactions.empty() && !state_->interfaces.empty();
     if (!state_->may_be_on_other_interfaces) state_->leave_other_interfaces();
   } catch (const std::exception& failure) {
     warnings.emplace_back(failure.what());
@@ -246,12 +249,12 @@ void Edge::set_store_peers(std::span<const Address> peers) {
 }
 
 void Edge::maintain() {
-  for (Post& post : state_->posts) {
+  for (ManagedInterface& managed : state_->interfaces) {
     try {
-      state_->check(post);
+      state_->check(managed);
     } catch (const std::exception& failure) {
-      if (post.note != failure.what()) spdlog::error("{}: {}", post.name, failure.what());
-      post.note = failure.what();
+      if (managed.note != failure.what()) spdlog::error("{}: {}", managed.name, failure.what());
+      managed.note = failure.what();
     }
   }
   if (state_->opened) state_->opened->maintain();
@@ -259,16 +262,16 @@ void Edge::maintain() {
 
 std::vector<Attachment> Edge::attachments() const {
   std::vector<Attachment> attachments;
-  for (const Post& post : state_->posts) {
-    const bool attached = post.program_id != 0;
+  for (const ManagedInterface& managed : state_->interfaces) {
+    const bool attached = managed.program_id != 0;
     // Of an interface that is not attached, the mode that will be tried.
     const AttachMode mode =
-        attached ? post.hook.mode : state_->opened->current()->policy->edge.mode;
-    attachments.push_back({.interface = post.name,
+        attached ? managed.hook.mode : state_->opened->current()->policy->edge.mode;
+    attachments.push_back({.interface = managed.name,
                            .attached = attached,
                            .mode = mode == AttachMode::kGeneric ? "generic" : "native",
-                           .dispatcher = attached && post.hook.dispatcher,
-                           .note = post.note});
+                           .dispatcher = attached && managed.hook.dispatcher,
+                           .note = managed.note});
   }
   return attachments;
 }
@@ -281,7 +284,7 @@ HeavyHitters Edge::heaviest(std::size_t count) {
 
 std::vector<std::string> Edge::detach() {
   if (!state_->pins) return {};
-  state_->posts.clear();
+  state_->interfaces.clear();
   std::vector<std::string> left = state_->leave_other_interfaces();
   state_->opened.reset();
   state_->pins->remove();

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "edge/plan.hpp"
+#include "edge/compile/plan.hpp"
 #include "limits/records.hpp"
 
 namespace headgate {
@@ -92,8 +92,7 @@ class Edge {
 
   [[nodiscard]] std::vector<Attachment> attachments() const;
   [[nodiscard]] EdgeStats stats() const;
-  // Up to `count` of each, over the last second or two. Packets are sampled only while someone
-  // keeps asking, so the first answer is empty.
+  // Up to `count` of each, over the last second or two.
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);
 
   // Removes the program from every interface, and its pins. Returns those interfaces.

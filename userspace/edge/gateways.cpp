@@ -8,7 +8,7 @@
 #include <set>
 #include <string>
 
-#include "edge/address_halves.hpp"
+#include "edge/compile/address_halves.hpp"
 
 namespace headgate {
 

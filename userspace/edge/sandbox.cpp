@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <array>
 
-#include "edge/datapath.hpp"
-#include "edge/privileges.hpp"
+#include "edge/capabilities.hpp"
+#include "edge/maps/datapath.hpp"
 
 namespace headgate {
 
@@ -34,7 +34,7 @@ Sandbox::~Sandbox() = default;
 void Sandbox::apply(const EdgePlan& plan) {
   Datapath& datapath = state_->datapath;
   auto next = datapath.prepare(plan.compiled());
-  const ProgramOptions options{.bare_ip = state_->framing == Framing::kBareIp, .sandboxed = true};
+  const ProgramOptions options{.bare_ip = state_->framing == Framing::kBareIp, .offline = true};
   state_->program = datapath.open_program(*next, options).load();
   datapath.carry_buckets(*next);
   datapath.commit(std::move(next));
@@ -42,7 +42,7 @@ void Sandbox::apply(const EdgePlan& plan) {
 
 void Sandbox::advance_to(std::chrono::nanoseconds time) {
   state_->now = std::max(state_->now, time);
-  state_->datapath.control().sandbox.now_ns = state_->now.count();
+  state_->datapath.test_run().now_ns = state_->now.count();
 }
 
 FrameOutcome Sandbox::run(std::span<const std::uint8_t> frame,
@@ -63,7 +63,7 @@ FrameOutcome Sandbox::run(std::span<const std::uint8_t> frame,
   if (run.retval != XDP_PASS && run.retval != XDP_DROP)
     throw std::logic_error("the XDP program returned " + std::to_string(run.retval));
 
-  const hg_sandbox& last = state_->datapath.control().sandbox;
+  const hg_test_run& last = state_->datapath.test_run();
   const auto& rules = state_->datapath.current()->policy->edge.rules;
   return {.dropped = run.retval == XDP_DROP,
           .reason = reason_name(last.reason),

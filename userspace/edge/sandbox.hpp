@@ -7,8 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "edge/compile/plan.hpp"
 #include "edge/edge.hpp"
-#include "edge/plan.hpp"
 
 namespace headgate {
 

@@ -6,6 +6,8 @@
 #include <bit>
 #include <charconv>
 
+#include "base/number.hpp"
+
 namespace headgate {
 namespace {
 
@@ -114,11 +116,10 @@ std::optional<Prefix> parse_prefix(std::string_view text) {
   if (!address) return {};
   if (slash == std::string_view::npos) return Prefix{*address};
 
-  std::uint8_t written = 0;
-  const auto [end, error] = std::from_chars(text.begin() + slash + 1, text.end(), written);
+  const auto written = parse_number<std::uint8_t>(text.substr(slash + 1));
   const bool is_dotted = address_text.find(':') == std::string_view::npos;
-  const int length = written + (is_dotted ? kMappedPrefixLength : 0);
-  if (error != std::errc{} || end != text.end() || length > 128) return {};
+  const int length = written.value_or(0) + (is_dotted ? kMappedPrefixLength : 0);
+  if (!written || length > 128) return {};
   return Prefix::containing(*address, length);
 }
 

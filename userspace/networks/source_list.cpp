@@ -4,11 +4,13 @@
 #include <array>
 #include <boost/json/parse.hpp>
 #include <boost/json/value.hpp>
+#include <vector>
 
 #include "base/text.hpp"
 #include "networks/csv_rows.hpp"
 #include "networks/data_file.hpp"
 #include "networks/fields.hpp"
+#include "networks/parser_process.hpp"
 
 namespace headgate {
 namespace {
@@ -101,6 +103,56 @@ ListSummary visit_list_lines(std::string_view bytes, const std::string& file_nam
   return summary;
 }
 
+ListSummary parse_list_here(std::string_view bytes, const std::string& file_name,
+                            const SourceVisitor& visit) {
+  if (is_gzipped(bytes)) return visit_list_lines(gunzip(bytes, file_name), file_name, visit);
+  return visit_list_lines(bytes, file_name, visit);
+}
+
+// An entry as it leaves the parser's process: an ASN or a country if it has one, else its range.
+struct ParsedEntry {
+  Range range;
+  std::uint64_t line = 0;
+  std::uint32_t asn = 0;
+  std::uint32_t text_bytes = 0;
+  Country country{};
+};
+
+ListSummary parse_list_isolated(std::string_view bytes, const std::string& file_name,
+                                const SourceVisitor& visit) {
+  const auto parser = [&](ParserStream& stream) {
+    std::vector<ParsedEntry> entries;
+    std::string texts;
+    const auto add = [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
+      ParsedEntry& parsed = entries.emplace_back(
+          ParsedEntry{.line = line, .text_bytes = static_cast<std::uint32_t>(text.size())});
+      if (const auto* range = std::get_if<Range>(&entry)) parsed.range = *range;
+      if (const auto* asn = std::get_if<Asn>(&entry)) parsed.asn = asn->number;
+      if (const auto* country = std::get_if<Country>(&entry)) parsed.country = *country;
+      texts += text;
+    };
+    stream.send(std::string(parse_list_here(bytes, file_name, add).ends_within_line ? "cut" : ""));
+    stream.send(texts);
+    stream.send(entries);
+  };
+  ListSummary summary;
+  run_isolated(file_name, parser, [&](ParserStream& stream) {
+    summary.ends_within_line = !stream.receive<std::string>().empty();
+    const auto all_texts = stream.receive<std::string>();
+    std::string_view texts = all_texts;
+    for (const ParsedEntry& parsed : stream.receive<std::vector<ParsedEntry>>()) {
+      stream.require(parsed.range.first <= parsed.range.last && parsed.text_bytes <= texts.size());
+      const SourceEntry entry = parsed.asn != 0               ? SourceEntry(Asn{parsed.asn})
+                                : parsed.country != Country{} ? SourceEntry(parsed.country)
+                                                              : SourceEntry(parsed.range);
+      visit(entry, texts.substr(0, parsed.text_bytes), parsed.line);
+      texts.remove_prefix(parsed.text_bytes);
+      ++summary.entries;
+    }
+  });
+  return summary;
+}
+
 }  // namespace
 
 void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit) {
@@ -109,8 +161,7 @@ void read_source_list(const std::filesystem::path& path, const SourceVisitor& vi
 
 ListSummary parse_source_list(std::string_view bytes, const std::string& file_name,
                               const SourceVisitor& visit) {
-  if (is_gzipped(bytes)) return visit_list_lines(gunzip(bytes, file_name), file_name, visit);
-  return visit_list_lines(bytes, file_name, visit);
+  return (parsers_are_isolated() ? parse_list_isolated : parse_list_here)(bytes, file_name, visit);
 }
 
 }  // namespace headgate

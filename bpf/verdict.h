@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: (MIT OR GPL-2.0-only)
+// The one exit: counts and samples the verdict, and returns its action.
+#pragma once
+
+#include "packet.h"
+
+#define SAMPLES_PER_HALVING 256
+
+__noinline int count_shadowed(__u32 counter_row, __u32 shadowed) {
+  struct hg_counter_row* row = array_lookup(&hg_counters, counter_row);
+  if (!row) return 0;
+  for (int per = 0; per < HG_PERS; per++) row->shadowed[per] += shadowed >> per & 1;
+  return 0;
+}
+
+// CPUs may race on the budget. That costs a few samples too many, and each has its right weight.
+__noinline int send_sample(const struct packet* packet, verdict_t verdict, __u32 one_in) {
+  struct hg_sampling* sampling = array_lookup(&hg_sampling, 0);
+  if (!packet || !sampling) return 0;
+  if (--sampling->budget < 0 && one_in < HG_RAREST_SAMPLING)
+    *sampling = (struct hg_sampling){one_in * 2, SAMPLES_PER_HALVING};
+  struct hg_sample sample = {packet->flow,      packet->bytes,      one_in,
+                             packet->tcp_flags, action_of(verdict), reason_of(verdict)};
+  bpf_ringbuf_output(&hg_samples, &sample, sizeof(sample), BPF_RB_NO_WAKEUP);
+  return 0;
+}
+
+// Fibonacci hashing of the packet's number picks evenly from periodic traffic too, and is far
+// cheaper than a random number.
+HG_INLINE void sample(const struct packet* packet, verdict_t verdict, __u32 packet_number) {
+  const struct hg_sampling* sampling = array_lookup(&hg_sampling, 0);
+  if (unlikely(!sampling)) return;
+  const __u32 one_in = READ_ONCE(sampling->one_in);
+  const __u32 hash = packet_number * 0x9e3779b9U;
+  if (unlikely(!((__u64)hash * one_in >> 32))) send_sample(packet, verdict, one_in);
+}
+
+HG_INLINE int finish(const struct packet* packet, verdict_t verdict, const struct match* match) {
+  // A program on standby enforces deny and bans, but leaves what passes to the active one.
+  if (unlikely(match->standby) && action_of(verdict) == XDP_PASS) return XDP_PASS;
+  struct hg_counter_row* row = array_lookup(&hg_counters, match->counter_row);
+  if (likely(row)) {
+    struct hg_count* count = &row->reasons[reason_of(verdict)];
+    count->bytes += packet->bytes;
+    sample(packet, verdict, ++count->packets);
+  }
+  if (unlikely(match->shadowed)) count_shadowed(match->counter_row, match->shadowed);
+  struct hg_test_run* run = unlikely(config.offline) ? array_lookup(&hg_test_run, 0) : NULL;
+  if (run)
+    *run = (struct hg_test_run){run->now_ns, match->rule, reason_of(verdict), match->shadowed};
+  return action_of(verdict);
+}
