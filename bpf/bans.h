@@ -21,9 +21,8 @@ HG_INLINE __u64 leading_ones(__s64 count) {
 }
 
 static long probe_length(__u64 place, struct prefix_search* search) {
-  const struct hg_prefix_index* index = array_lookup(&hg_prefix_index, 0);
-  if (!index || place >= HG_LENGTH_SLOTS) return 1;
-  const __u8 length = index->lengths[search->family % HG_FAMILIES].lengths[place];
+  if (place >= HG_LENGTH_SLOTS) return 1;
+  const __u8 length = prefix_index.lengths[search->family % HG_FAMILIES].lengths[place];
   if (length == HG_NO_LENGTH) return 0;
   const struct hg_prefix prefix = {search->high & leading_ones(length),
                                    search->low & leading_ones(length - 64), length};
@@ -69,11 +68,12 @@ __noinline int is_exempt_from_bans(const struct packet* packet) {
 
 // Also adds to the source's class the rules that it is promoted to. `now_ns` is 0 if the clock has
 // not been read.
-HG_INLINE verdict_t check_bans(const struct hg_prefix_index* index, const void* tables,
-                               const struct packet* packet, __u64 now_ns, struct hg_class* class) {
-  if (likely(!index->filter.parts || !may_contain(&index->filter, packet))) return CONTINUE;
-  const __u32 lengths =
-      packet->family == HG_IPV4 ? index->lengths[HG_IPV4].count : index->lengths[HG_IPV6].count;
+HG_INLINE verdict_t check_bans(const void* tables, const struct packet* packet, __u64 now_ns,
+                               struct hg_class* class) {
+  if (likely(!prefix_index.filter.parts || !may_contain(&prefix_index.filter, packet)))
+    return CONTINUE;
+  const __u32 lengths = packet->family == HG_IPV4 ? prefix_index.lengths[HG_IPV4].count
+                                                  : prefix_index.lengths[HG_IPV6].count;
   struct prefix_search search = {packet->flow.saddr.high, packet->flow.saddr.low, packet->family,
                                  now_ns};
   search_prefixes(&search, lengths);

@@ -17,20 +17,19 @@ HG_INLINE bool is_on_standby(void) {
 
 HG_INLINE verdict_t process_packet(const struct packet* packet, struct match* match) {
   const void* tables = array_lookup(&hg_tables, 0);
-  const struct hg_prefix_index* prefixes = array_lookup(&hg_prefix_index, 0);
-  if (unlikely(!tables || !prefixes)) return PASS(HG_NO_RULE);  // cannot happen: both have an entry
+  if (unlikely(!tables)) return PASS(HG_NO_RULE);  // cannot happen: it has an entry
 
   const __u64 rules = unlikely(match->standby) ? 0 : rules_of_packet(tables, packet);
   // Reading the clock waits for every earlier load, so it comes before those that miss the cache.
   const __u64 now_ns = likely(rules) ? clock_ns() : 0;
   // The Bloom filters' cache misses hold up the instructions after them, so the longest chain of
   // misses that may follow is set off first.
-  if (rules && (config.flag_lists.in_use || config.from_lists.in_use || prefixes->filter.parts))
+  if (rules && (config.flag_lists.in_use || config.from_lists.in_use || prefix_index.filter.parts))
     start_look_up(tables, table_for(config.geo, packet), packet);
 
   struct hg_class source = {config.usual_rules};
   verdict_t verdict = check_lists(tables, packet, rules, &source);
-  if (likely(verdict == CONTINUE)) verdict = check_bans(prefixes, tables, packet, now_ns, &source);
+  if (likely(verdict == CONTINUE)) verdict = check_bans(tables, packet, now_ns, &source);
   if (likely(verdict == CONTINUE))
     verdict = check_limits(tables, packet, rules & source.rules, source.flags & HG_CLASS_PROXY,
                            now_ns, match);

@@ -86,15 +86,10 @@ struct {
   __uint(max_entries, 1);
 } hg_tiers SEC(".maps");
 
-// What to try in hg_prefixes.
-struct {
-  SHARED_ARRAY(struct hg_prefix_index);
-} hg_prefix_index SEC(".maps");
-
-// How many packets go to hg_samples.
-struct {
-  SHARED_ARRAY(struct hg_sampling);
-} hg_sampling SEC(".maps");
+// Every packet reads these two, and a variable is reached in a fifth of the instructions of a map's
+// entry. Each is alone in its section, which makes it a map of that name.
+struct hg_prefix_index prefix_index SEC(".bss");    // what to try in hg_prefixes
+struct hg_sampling sampling SEC(".data.sampling");  // how many packets go to hg_samples
 
 // Of hg_sample.
 struct {

@@ -15,10 +15,9 @@ __noinline int count_shadowed(__u32 counter_row, __u32 shadowed) {
 
 // CPUs may race on the budget. That costs a few samples too many, and each has its right weight.
 __noinline int send_sample(const struct packet* packet, verdict_t verdict, __u32 one_in) {
-  struct hg_sampling* sampling = array_lookup(&hg_sampling, 0);
-  if (!packet || !sampling) return 0;
-  if (--sampling->budget < 0 && one_in < HG_RAREST_SAMPLING)
-    *sampling = (struct hg_sampling){one_in * 2, SAMPLES_PER_HALVING};
+  if (!packet) return 0;
+  if (--sampling.budget < 0 && one_in < HG_RAREST_SAMPLING)
+    sampling = (struct hg_sampling){one_in * 2, SAMPLES_PER_HALVING};
   struct hg_sample sample = {packet->flow,      packet->bytes,      one_in,
                              packet->tcp_flags, action_of(verdict), reason_of(verdict)};
   bpf_ringbuf_output(&hg_samples, &sample, sizeof(sample), BPF_RB_NO_WAKEUP);
@@ -28,9 +27,7 @@ __noinline int send_sample(const struct packet* packet, verdict_t verdict, __u32
 // Fibonacci hashing of the packet's number picks evenly from periodic traffic too, and is far
 // cheaper than a random number.
 HG_INLINE void sample(const struct packet* packet, verdict_t verdict, __u32 packet_number) {
-  const struct hg_sampling* sampling = array_lookup(&hg_sampling, 0);
-  if (unlikely(!sampling)) return;
-  const __u32 one_in = READ_ONCE(sampling->one_in);
+  const __u32 one_in = READ_ONCE(sampling.one_in);
   const __u32 hash = packet_number * 0x9e3779b9U;
   if (unlikely(!((__u64)hash * one_in >> 32))) send_sample(packet, verdict, one_in);
 }

@@ -200,5 +200,6 @@ def test_a_bridge_that_appears_later_is_not_shown_as_attached(wire, start_daemon
     daemon = start_daemon(config, host=wire.server, files={"drop.txt": WELCOME})
     wire.server.ip("link add br0 type bridge")
     wait_until(lambda: b"br0 is a bridge" in daemon.request("GET", "/readyz").body, "the refusal")
+    assert "it forwards; name the interfaces" in daemon.cli("status").stdout
     (daemon.folder / "drop.txt").write_text(DENIED)
     wait_until(lambda: wire.arrivals(DENIED) == 0, "the new list on the other interface")

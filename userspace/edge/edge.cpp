@@ -30,6 +30,16 @@ struct ManagedInterface {
   }
 };
 
+// An error and its hint, for `status` and /readyz.
+std::string on_one_line(std::string report) {
+  constexpr std::string_view kError = "error: ";
+  constexpr std::string_view kHint = "\nhint: ";
+  if (report.starts_with(kError)) report.erase(0, kError.size());
+  if (const std::size_t at = report.find(kHint); at != std::string::npos)
+    report.replace(at, kHint.size(), "; ");
+  return report;
+}
+
 void attach_together(std::vector<AttachTransaction>& transactions, Datapath& datapath,
                      const Generation& generation) {
   try {
@@ -271,7 +281,7 @@ std::vector<Attachment> Edge::attachments() const {
                            .attached = attached,
                            .mode = mode == AttachMode::kGeneric ? "generic" : "native",
                            .dispatcher = attached && managed.hook.dispatcher,
-                           .note = managed.note});
+                           .note = on_one_line(managed.note)});
   }
   return attachments;
 }

@@ -45,7 +45,7 @@ class PrefixTable {
   void rebuild_filter();
 
   FileDescriptor map_;
-  SharedValue<hg_prefix_index> index_{create_map("hg_prefix_index")};
+  SharedValue<hg_prefix_index> index_{create_map(".bss")};
   Entries entries_;
   std::array<std::array<std::uint32_t, 129>, HG_FAMILIES> users_of_length_{};
   std::size_t without_bans_ = 0;

@@ -7,6 +7,7 @@
 
 #include "base/file_descriptor.hpp"
 #include "headgate/config.h"
+#include "headgate/runtime.h"
 
 struct bpf_object;
 struct headgate_bpf;

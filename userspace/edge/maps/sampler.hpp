@@ -36,7 +36,7 @@ class Sampler {
   };
 
   FileDescriptor ring_map_ = create_map("hg_samples");
-  SharedValue<hg_sampling> sampling_{create_map("hg_sampling")};
+  SharedValue<hg_sampling> sampling_{create_map(".data.sampling")};
   std::vector<hg_sample> arriving_;
   std::unique_ptr<ring_buffer, decltype(&ring_buffer__free)> ring_{nullptr, ring_buffer__free};
   std::deque<Batch> batches_;
