@@ -63,7 +63,8 @@ __noinline int is_exempt_from_bans(const struct packet* packet) {
   const void* tables = array_lookup(&hg_tables, 0);
   if (!packet || !tables) return false;
   if (look_up(tables, table_for(config.api_allow, packet), packet)) return true;
-  return config.has_remote_store && bpf_map_lookup_elem(&hg_store_peers, &packet->flow.saddr);
+  const struct hg_address source = packet->flow.saddr;  // Linux 6.1 wants a key on the stack
+  return config.has_remote_store && bpf_map_lookup_elem(&hg_store_peers, &source);
 }
 
 // Also adds to the source's class the rules that it is promoted to. `now_ns` is 0 if the clock has
