@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <ctime>
+#include <fstream>
 #include <future>
 #include <memory>
 #include <utility>
@@ -11,6 +12,15 @@
 #include "base/input_error.hpp"
 
 namespace headgate {
+namespace {
+
+bool is_runnable(pid_t process) {
+  std::string stat;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", process)), stat);
+  return stat.find(") R ") != std::string::npos;
+}
+
+}  // namespace
 
 KeeperCalls::KeeperCalls(Channel channel, pid_t keeper)
     : channel_(std::move(channel)), keeper_(keeper) {}
@@ -64,13 +74,14 @@ void KeeperCalls::run(std::function<void()> task, std::optional<Micros> patience
 }
 
 std::string KeeperCalls::stall() {
-  // Building large tables takes long too, but uses the CPU.
+  // Building large tables takes long too, but uses the CPU, or waits for one on a busy host.
   constexpr std::chrono::seconds kLongestIdle{4};
   constexpr std::chrono::minutes kLongestWork{5};
   const std::scoped_lock lock(mutex_);
   if (!pending_) return {};
   const auto now = Steady::now();
-  if (const auto used = keeper_cpu_time(); std::exchange(pending_->keeper_cpu_time, used) != used)
+  if (const auto used = keeper_cpu_time();
+      std::exchange(pending_->keeper_cpu_time, used) != used || is_runnable(keeper_))
     pending_->progress_at = now;
   if (now - pending_->progress_at < kLongestIdle && now - pending_->began_at < kLongestWork)
     return {};
