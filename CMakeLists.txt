@@ -26,8 +26,9 @@ include(GNUInstallDirs)
 include(cmake/Headgate.cmake)
 
 add_subdirectory(bpf)
-# A folder includes only from those before it.
-foreach(module base networks policy limits store edge api replay daemon cli)
+# docs/internals/README.md says what each may include.
+foreach(module base net model geo config algorithms transport counters accounts identity limiter
+        abuse telemetry edge api replay daemon cli)
   add_subdirectory(userspace/${module})
 endforeach()
 add_subdirectory(packaging)

@@ -20,9 +20,9 @@ if(HEADGATE_SANITIZE)
 endif()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 
-# headgate_library(NAME [DEPENDENCY...]): the sources in this folder, as headgate_NAME.
+# headgate_library(NAME [DEPENDENCY...]): the sources in and below this folder, as headgate_NAME.
 function(headgate_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp *.hpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.hpp)
   add_library(headgate_${name} STATIC ${sources})
   set_target_properties(headgate_${name} PROPERTIES LINKER_LANGUAGE CXX)
   target_link_libraries(headgate_${name} PUBLIC headgate_options ${ARGN})

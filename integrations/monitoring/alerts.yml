@@ -79,7 +79,7 @@ groups:
           description: "`headgate status` and the log say why."
 
       - alert: HeadgateEdgeStalled
-        expr: headgate_keeper_up == 0
+        expr: headgate_loader_up == 0
         for: 1m
         labels: {severity: critical}
         annotations:

@@ -191,7 +191,7 @@ def footprint(report: Report) -> None:
             daemon.start(NO_DISPATCHER)
             seconds = time.monotonic() - started
             kernel = kernel_bytes(attached_id(wire))
-            processes = private_bytes(daemon.pid) + private_bytes(daemon.keeper_pid)
+            processes = private_bytes(daemon.pid) + private_bytes(daemon.loader_pid)
             return {"s": seconds, "kernel MB": kernel / 1e6, "MB": (kernel + processes) / 1e6}
 
     figures = report.compare("at rest", {"headgate": start})["headgate"]

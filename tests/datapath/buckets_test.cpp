@@ -8,7 +8,7 @@
 namespace headgate::test {
 namespace {
 
-using Buckets = InSandbox;
+using Buckets = Offline;
 
 std::string one_rule(const std::string& limits, const std::string& more = "max_sources: 1024") {
   return "edge: {" + more + ", rules: [{name: r, limits: [" + limits + "]}]}";
@@ -102,7 +102,7 @@ TEST_F(Buckets, RateOfZeroDropsEverything) {
 TEST_F(Buckets, ShadowLimitCountsAndDoesNotDrop) {
   load(one_rule("{rate: 1/h, burst: 2, shadow: true}, {per: host, rate: 1/h, burst: 7}"));
   EXPECT_EQ(passed({}, 10), 7);
-  const EdgeStats stats = sandbox->stats();
+  const EdgeStats stats = offline->stats();
   EXPECT_THAT(stats.shadow, testing::ElementsAre(testing::FieldsAre("r", "ip", 8)));
   EXPECT_EQ(count_in(stats, "r", "host").packets, 3);
 }
@@ -115,7 +115,7 @@ TEST_F(Buckets, ProxiesAreSubjectToTheHostLimitAlone) {
 
 TEST_F(Buckets, AMillionSourcesPushOutNeitherAnOffenderNorABanNorTheHostLimit) {
   load(one_rule("{per: ip, rate: 10/s, burst: 20}, {per: host, rate: 1000/s, burst: 1000}"));
-  set_standing(banned("192.0.2.66"));
+  set_prefix_state(banned("192.0.2.66"));
   const Frame offender = build(udp_from("192.0.2.1"));
   Frame frame = build(numbered_source(0));
   constexpr std::uint32_t kSources = 1'000'000;
@@ -124,16 +124,16 @@ TEST_F(Buckets, AMillionSourcesPushOutNeitherAnOffenderNorABanNorTheHostLimit) {
   for (std::uint32_t i = 0; i <= kSources; ++i) {
     at(std::chrono::nanoseconds(1s) * i / kSources);
     renumber(frame, i);
-    for (int copy = 0; copy < 3; ++copy) total += !sandbox->run(frame).dropped;
+    for (int copy = 0; copy < 3; ++copy) total += !offline->run(frame).dropped;
     if (i % 10 != 0) continue;
-    const FrameOutcome outcome = sandbox->run(offender);
+    const FrameOutcome outcome = offline->run(offender);
     offender_within_limit += outcome.reason != "ip";
     total += !outcome.dropped;
   }
   EXPECT_EQ(offender_within_limit, 20 + 10);
   EXPECT_EQ(total, 1000 + 1000);
   EXPECT_EQ(send(udp_from("192.0.2.66")), "drop ban");
-  EXPECT_GT(sandbox->stats().evictions, kSources / 4);
+  EXPECT_GT(offline->stats().evictions, kSources / 4);
 }
 
 TEST_F(Buckets, EvictionComparesSharesOfBurstsNotTimes) {
@@ -153,11 +153,11 @@ TEST_F(Buckets, MaxSourcesFloodingAtOnceAreHeld) {
   for (int round = 0; round < 2; ++round) {
     for (std::uint32_t i = 0; i < kSources; ++i) {
       renumber(frame, i);
-      escaped += !sandbox->run(frame).dropped && round > 0;
+      escaped += !offline->run(frame).dropped && round > 0;
     }
   }
   EXPECT_LE(escaped, kSources / 1000);
-  const EdgeStats stats = sandbox->stats();
+  const EdgeStats stats = offline->stats();
   EXPECT_NEAR(static_cast<double>(stats.source_slots_in_use), 2 * kSources, kSources * 0.2);
   EXPECT_EQ(stats.source_slots, 4 * kSources);
 }
@@ -170,20 +170,20 @@ TEST_F(Buckets, CpusShareOneBucket) {
     bpf_test_run_opts run{.sz = sizeof(run), .data_in = frame.data()};
     run.data_size_in = static_cast<__u32>(frame.size());
     for (int i = 0; i < 20'000; ++i)
-      ASSERT_EQ(bpf_prog_test_run_opts(sandbox->program_fd(), &run), 0);
+      ASSERT_EQ(bpf_prog_test_run_opts(offline->program_fd(), &run), 0);
   };
   std::thread other(flood);
   flood();
   other.join();
-  EXPECT_EQ(count_in(sandbox->stats(), "r", "within_limit").packets, 20'000);
-  EXPECT_EQ(count_in(sandbox->stats(), "r", "host").packets, 10'000);
+  EXPECT_EQ(count_in(offline->stats(), "r", "within_limit").packets, 20'000);
+  EXPECT_EQ(count_in(offline->stats(), "r", "host").packets, 10'000);
 }
 
-using Reload = InSandbox;
+using Reload = Offline;
 
 TEST_F(Reload, NewRateAppliesAtOnceAndRefillsNothing) {
   for (const std::string per : {"ip", "asn", "country", "host"}) {
-    sandbox.reset();
+    offline.reset();
     const Packet packet = udp_from("203.0.113.1");
     load(one_rule("{rate: 1/min, burst: 100, per: " + per + "}"));
     EXPECT_EQ(passed(packet, 200), 100) << per;
@@ -203,12 +203,12 @@ TEST_F(Reload, BucketsAndCountersFollowTheRuleName) {
   load("edge: {max_sources: 50000, rules: [" + dns + ", " + web + "]}");
   EXPECT_EQ(passed(udp_from("192.0.2.1", 80), 9), 2);
   EXPECT_EQ(passed(udp_from("192.0.2.1", 53), 9), 5);
-  EXPECT_EQ(count_in(sandbox->stats(), "web", "within_limit").packets, 5);
-  EXPECT_EQ(count_in(sandbox->stats(), "web", "ip").packets, 7);
+  EXPECT_EQ(count_in(offline->stats(), "web", "within_limit").packets, 5);
+  EXPECT_EQ(count_in(offline->stats(), "web", "ip").packets, 7);
 
   load("edge: {max_sources: 1024, rules: [" + dns + "]}");
   load("edge: {max_sources: 1024, rules: [" + dns + ", {name: other, limits: [1/s]}]}");
-  EXPECT_EQ(count_in(sandbox->stats(), "other", "ip").packets, 0);
+  EXPECT_EQ(count_in(offline->stats(), "other", "ip").packets, 0);
   EXPECT_EQ(passed(udp_from("192.0.2.1", 53), 9), 0);
 }
 
@@ -234,17 +234,17 @@ TEST_F(Reload, ShrinkingTheTableKeepsTheOffenders) {
 
 TEST_F(Buckets, HeaviestSourcesStandOutOfAFlood) {
   load(one_rule("{rate: 1000/s, burst: 1}"));
-  EXPECT_THAT(sandbox->heaviest(3).sources, testing::IsEmpty());
+  EXPECT_THAT(offline->heaviest(3).sources, testing::IsEmpty());
   const Frame offender = build({.source = ip("203.0.113.1"), .frame_bytes = 100});
   Frame frame = build(numbered_source(0));
   for (std::uint32_t i = 1; i <= 60'000; ++i) {
     at(50us * i);
     renumber(frame, i);
-    sandbox->run(frame);
-    if (i % 2 == 0) sandbox->run(offender);
-    if (i % 20'000 == 0) sandbox->maintain();
+    offline->run(frame);
+    if (i % 2 == 0) offline->run(offender);
+    if (i % 20'000 == 0) offline->maintain();
   }
-  const HeavyHitters top = sandbox->heaviest(3);
+  const HeavyHitters top = offline->heaviest(3);
   ASSERT_EQ(top.sources.size(), 3);
   EXPECT_EQ(top.sources[0].id, "203.0.113.1");
   EXPECT_NEAR(top.sources[0].dropped_per_s, 9000, 1200);
@@ -253,15 +253,15 @@ TEST_F(Buckets, HeaviestSourcesStandOutOfAFlood) {
   EXPECT_EQ(top.asns.at(0).id + top.asns.at(0).name + top.countries.at(0).id, "AS64500HalfAQ");
 
   at(1min);
-  sandbox->maintain();
-  EXPECT_THAT(sandbox->heaviest(3).sources, testing::IsEmpty());
+  offline->maintain();
+  EXPECT_THAT(offline->heaviest(3).sources, testing::IsEmpty());
 }
 
 TEST_F(Buckets, ASuddenFloodIsMeasuredThoughNobodyWasAsking) {
   load(one_rule("{rate: 1/h, burst: 1}"));
   EXPECT_EQ(passed(udp_from("203.0.113.1"), 50'000), 1);
   at(1s);
-  EXPECT_NEAR(sandbox->heaviest(1).sources.at(0).dropped_per_s, 50'000, 1000);
+  EXPECT_NEAR(offline->heaviest(1).sources.at(0).dropped_per_s, 50'000, 1000);
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 namespace headgate::test {
 namespace {
 
-using Nat64 = InSandbox;
-using BanExemptions = InSandbox;
+using Nat64 = Offline;
+using BanExemptions = Offline;
 
 TEST_F(Nat64, EachClientHasTheBucketOfItsIpv4Address) {
   load("edge: {rules: [{name: all, limits: [{rate: 1/h, burst: 5}]}]}");
@@ -23,7 +23,7 @@ TEST_F(Nat64, EachClientHasTheBucketOfItsIpv4Address) {
 TEST_F(Nat64, ListsBansAndAsnsSeeTheIpv4Address) {
   load(R"(edge: {allow: [192.0.2.1], deny: [192.0.2.0/25, "64:ff9b::192.0.2.128/121", "::/8",
       "64:ff9b::/96"], rules: [{name: all, limits: [{per: asn, rate: 1/h, burst: 1}]}]})");
-  set_standing(banned("10.0.0.0/24"));
+  set_prefix_state(banned("10.0.0.0/24"));
   EXPECT_EQ(send(udp_from("198.51.100.1")), "pass within_limit by all");
   for (const std::string prefix : {"", "64:ff9b::"}) {
     EXPECT_EQ(send(udp_from(prefix + "192.0.2.1")), "pass allow");
@@ -38,8 +38,8 @@ TEST_F(Nat64, ListsBansAndAsnsSeeTheIpv4Address) {
 TEST_F(BanExemptions, ApiAllowLiftsBansAndNothingElse) {
   load(R"({api: {allow: [192.0.2.0/30, "2001:db8::1"]},
       edge: {deny: [192.0.2.3], rules: [{name: all, limits: [{rate: 1/h, burst: 2}]}]}})");
-  set_standing(banned("192.0.2.0/24"));
-  set_standing(banned("2001:db8::/64", std::nullopt, BanScope::kBanPorts));
+  set_prefix_state(banned("192.0.2.0/24"));
+  set_prefix_state(banned("2001:db8::/64", std::nullopt, BanScope::kBanPorts));
   EXPECT_EQ(passed(syn_from("192.0.2.1"), 5), 2);
   EXPECT_EQ(passed(syn_from("2001:db8::1"), 5), 2);
   EXPECT_EQ(send(syn_from("192.0.2.3")), "drop deny");
@@ -51,13 +51,13 @@ TEST_F(BanExemptions, ApiAllowLiftsBansAndNothingElse) {
 
 TEST_F(BanExemptions, FollowTheStoreAsItMoves) {
   load("{store: {url: 'redis://redis.example'}, edge: {rules: []}}");
-  set_standing(banned("0.0.0.0/0"));
-  set_standing(banned("::/0"));
-  sandbox->set_store_peers(std::vector{ip("10.0.0.5"), ip("2001:db8::5")});
+  set_prefix_state(banned("0.0.0.0/0"));
+  set_prefix_state(banned("::/0"));
+  offline->set_store_peers(std::vector{ip("10.0.0.5"), ip("2001:db8::5")});
   EXPECT_EQ(send(udp_from("10.0.0.5")), "pass no_rule");
   EXPECT_EQ(send(udp_from("2001:db8::5")), "pass no_rule");
   EXPECT_EQ(send(udp_from("2001:db8::6")), "drop ban");
-  sandbox->set_store_peers(std::vector{ip("64:ff9b::10.0.0.6")});
+  offline->set_store_peers(std::vector{ip("64:ff9b::10.0.0.6")});
   EXPECT_EQ(send(udp_from("10.0.0.5")), "drop ban");
   EXPECT_EQ(send(udp_from("64:ff9b::10.0.0.6")), "pass no_rule");
 }

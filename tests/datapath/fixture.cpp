@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
+#include "config/load_policy.hpp"
 #include "edge/capabilities.hpp"
-#include "policy/loader.hpp"
 
 namespace headgate::test {
 
@@ -34,22 +34,22 @@ void skip_unless(void (*require)()) {
   GTEST_SKIP() << lack;
 }
 
-void InSandbox::SetUp() { skip_unless(require_privileges_to_load); }
+void Offline::SetUp() { skip_unless(require_privileges_to_load); }
 
-void InSandbox::load(const std::string& yaml, Framing framing) {
-  if (sandbox) {
-    sandbox->apply(*plan(yaml));
+void Offline::load(const std::string& yaml, Framing framing) {
+  if (offline) {
+    offline->apply(*plan(yaml));
   } else {
-    sandbox.emplace(*plan(yaml), framing);
+    offline.emplace(*plan(yaml), framing);
   }
 }
 
-std::string InSandbox::send_frame(const Frame& frame) { return describe(sandbox->run(frame)); }
+std::string Offline::send_frame(const Frame& frame) { return describe(offline->run(frame)); }
 
-int InSandbox::passed(const Packet& packet, int copies) {
+int Offline::passed(const Packet& packet, int copies) {
   const Frame frame = build(packet);
   int count = 0;
-  for (int i = 0; i < copies; ++i) count += !sandbox->run(frame).dropped;
+  for (int i = 0; i < copies; ++i) count += !offline->run(frame).dropped;
   return count;
 }
 
@@ -65,13 +65,13 @@ EdgeCount count_in(const EdgeStats& stats, std::string_view rule, std::string_vi
   return {};
 }
 
-PrefixStanding banned(std::string_view target, std::optional<Micros> until, BanScope scope) {
+PrefixState banned(std::string_view target, std::optional<Micros> until, BanScope scope) {
   Ban ban{.target = parse_prefix(target).value(), .scope = scope};
   if (until) ban.expires_at = Instant(*until);
   return {.prefix = ban.target, .bans = {ban}};
 }
 
-PrefixStanding promoted(std::string_view client, const std::string& tier, Micros until) {
+PrefixState promoted(std::string_view client, const std::string& tier, Micros until) {
   const Prefix prefix = parse_prefix(client).value();
   return {.prefix = prefix, .promotions = {{prefix, tier, "key:k", Instant(until)}}};
 }

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "datapath/packets.hpp"
-#include "edge/sandbox.hpp"
+#include "edge/offline_datapath.hpp"
 #include "support/scratch.hpp"
 
 namespace headgate::test {
@@ -31,13 +31,13 @@ class Planning : public testing::Test {
 void skip_unless(void (*require)());
 
 // The shipped program, on a clock that the test moves.
-class InSandbox : public Planning {
+class Offline : public Planning {
  protected:
   void SetUp() override;
 
   // The first call loads; later ones reload.
   void load(const std::string& yaml, Framing framing = Framing::kEthernet);
-  void at(std::chrono::nanoseconds time) { sandbox->advance_to(time); }
+  void at(std::chrono::nanoseconds time) { offline->advance_to(time); }
 
   // "pass REASON" or "drop REASON", then " by RULE" if one applied.
   std::string send_frame(const Frame& frame);
@@ -45,18 +45,20 @@ class InSandbox : public Planning {
   // How many of that many copies pass.
   int passed(const Packet& packet, int copies);
 
-  void set_standing(const PrefixStanding& standing) { sandbox->update_standings({&standing, 1}); }
+  void set_prefix_state(const PrefixState& prefix_state) {
+    offline->update_prefix_states({&prefix_state, 1});
+  }
 
-  std::optional<Sandbox> sandbox;
+  std::optional<OfflineDatapath> offline;
 };
 
 std::string describe(const FrameOutcome& outcome);
 EdgeCount count_in(const EdgeStats& stats, std::string_view rule, std::string_view reason);
 
-// Times count from the epoch, as the sandbox's clock does.
-PrefixStanding banned(std::string_view target, std::optional<Micros> until = std::nullopt,
-                      BanScope scope = BanScope::kEverything);
-PrefixStanding promoted(std::string_view client, const std::string& tier, Micros until);
+// Times count from the epoch, as the offline datapath's clock does.
+PrefixState banned(std::string_view target, std::optional<Micros> until = std::nullopt,
+                   BanScope scope = BanScope::kEverything);
+PrefixState promoted(std::string_view client, const std::string& tier, Micros until);
 
 // what() of the exception that the call throws; empty if it throws none.
 std::string failure_of(const std::function<void()>& call);

@@ -81,11 +81,11 @@ TEST_P(Lifecycle, InterfacesShareBucketsAndFollowThePolicy) {
 }
 
 TEST_P(Lifecycle, RestartWithAnotherSizeKeepsBucketsBansAndCounters) {
-  std::vector<PrefixStanding> bans;
+  std::vector<PrefixState> bans;
   bans.reserve(100);
   for (int i = 0; i < 100; ++i) bans.push_back(banned("10.0.0." + std::to_string(i)));
   edge.emplace(pin_dir);
-  edge->replace_standings(bans);
+  edge->replace_prefix_states(bans);
   apply("interfaces: [eth0], max_sources: 2000");
   EXPECT_EQ(wire->passed(limited, 3), 3);
 
@@ -93,16 +93,17 @@ TEST_P(Lifecycle, RestartWithAnotherSizeKeepsBucketsBansAndCounters) {
   EXPECT_EQ(edge->stats().source_slots, 128'000);
   EXPECT_EQ(hook_of("eth0").programs.size(), 1);
   EXPECT_EQ(wire->passed(limited, 9), 2);
-  for (const PrefixStanding& ban : bans) EXPECT_EQ(wire->passed({.source = ban.prefix.base}, 1), 0);
+  for (const PrefixState& ban : bans) EXPECT_EQ(wire->passed({.source = ban.prefix.base}, 1), 0);
   EXPECT_EQ(count_in(edge->stats(), "r", "within_limit").packets, 5);
 
-  edge->replace_standings({});
+  edge->replace_prefix_states({});
   EXPECT_EQ(wire->passed(udp_from("10.0.0.7"), 1), 1);
 }
 
 TEST_P(Lifecycle, BanEndsWhileNoDaemonRuns) {
   apply("interfaces: [eth0]");
-  edge->replace_standings(std::vector{banned("10.0.0.1", system_now().time_since_epoch() + 2s)});
+  edge->replace_prefix_states(
+      std::vector{banned("10.0.0.1", system_now().time_since_epoch() + 2s)});
   EXPECT_EQ(wire->passed(udp_from("10.0.0.1"), 1), 0);
   edge.reset();
   EXPECT_TRUE(eventually([&] { return wire->passed(udp_from("10.0.0.1"), 1) == 1; }));

@@ -3,8 +3,8 @@
 #include <random>
 #include <set>
 
+#include "config/keywords.hpp"
 #include "datapath/fixture.hpp"
-#include "policy/keywords.hpp"
 
 namespace headgate::test {
 namespace {
@@ -14,8 +14,10 @@ using std::chrono::nanoseconds;
 // Lists are searched entry by entry, and a bucket is a level of tokens with the time of that level.
 class ReferenceModel {
  public:
-  ReferenceModel(const Policy& policy, const std::vector<PrefixStanding>& standings)
-      : policy_(policy), standings_(standings), networks_(load_networks(policy.edge.networks)) {}
+  ReferenceModel(const Policy& policy, const std::vector<PrefixState>& prefix_states)
+      : policy_(policy),
+        prefix_states_(prefix_states),
+        networks_(load_networks(policy.edge.networks)) {}
 
   FrameOutcome judge(const Packet& packet, std::size_t bytes, nanoseconds now) {
     now_ = now;
@@ -55,9 +57,9 @@ class ReferenceModel {
           (country != nullptr && *country == origin.country))
         return true;
     }
-    for (const PrefixStanding& standing : standings_)
-      for (const Promotion& promotion : standing.promotions)
-        if (standing.prefix.contains(source) && running(promotion.expires_at) &&
+    for (const PrefixState& prefix_state : prefix_states_)
+      for (const Promotion& promotion : prefix_state.promotions)
+        if (prefix_state.prefix.contains(source) && running(promotion.expires_at) &&
             std::ranges::count(list.tiers, promotion.tier) != 0)
           return true;
     return list.proxies && policy_.clients.proxies.contains(source);
@@ -70,9 +72,9 @@ class ReferenceModel {
   [[nodiscard]] bool is_banned(const Packet& packet) const {
     const bool to_ban_ports = has_ports(packet) && packet.fragment_offset == 0 &&
                               (packet.port == 80 || packet.port == 443);
-    for (const PrefixStanding& standing : standings_)
-      for (const Ban& ban : standing.bans)
-        if (standing.prefix.contains(packet.source) && running(*ban.expires_at) &&
+    for (const PrefixState& prefix_state : prefix_states_)
+      for (const Ban& ban : prefix_state.bans)
+        if (prefix_state.prefix.contains(packet.source) && running(*ban.expires_at) &&
             (ban.scope == BanScope::kEverything ||
              (ban.scope == BanScope::kBanPorts && to_ban_ports)))
           return true;
@@ -128,7 +130,7 @@ class ReferenceModel {
   }
 
   const Policy& policy_;
-  const std::vector<PrefixStanding>& standings_;
+  const std::vector<PrefixState>& prefix_states_;
   NetworkTable networks_;
   std::map<std::pair<const EdgeLimit*, std::string>, Bucket> buckets_;
   nanoseconds now_{};
@@ -166,19 +168,19 @@ class RandomWorld {
            sources(below(3)) + "], rules: [" + rules + "]}";
   }
 
-  std::vector<PrefixStanding> standings() {
-    std::map<Prefix, PrefixStanding> chosen;
+  std::vector<PrefixState> prefix_states() {
+    std::map<Prefix, PrefixState> chosen;
     for (int i = 0; i < 8; ++i) {
       const std::string target = to_string(prefix());
       const Micros until = 1ms * below(20'000);
-      const PrefixStanding standing =
+      const PrefixState prefix_state =
           i % 2 == 0 ? promoted(target, pick({"pro", "free"}), until)
                      : banned(target, until / 4, static_cast<BanScope>(below(3)));
-      chosen[standing.prefix] = standing;
+      chosen[prefix_state.prefix] = prefix_state;
     }
-    std::vector<PrefixStanding> result;
+    std::vector<PrefixState> result;
     result.reserve(chosen.size());
-    for (const auto& [target, standing] : chosen) result.push_back(standing);
+    for (const auto& [target, prefix_state] : chosen) result.push_back(prefix_state);
     return result;
   }
 
@@ -231,7 +233,7 @@ class RandomWorld {
   std::mt19937 random_;
 };
 
-using Model = InSandbox;
+using Model = Offline;
 
 TEST_F(Model, AgreesVerdictForVerdict) {
   std::set<std::string_view> reasons;
@@ -240,10 +242,10 @@ TEST_F(Model, AgreesVerdictForVerdict) {
     const std::string yaml = world.policy();
     SCOPED_TRACE(yaml);
     const auto built = plan(yaml);
-    const auto standings = world.standings();
-    sandbox.emplace(*built);
-    sandbox->replace_standings(standings);
-    ReferenceModel model(built->policy(), standings);
+    const auto prefix_states = world.prefix_states();
+    offline.emplace(*built);
+    offline->replace_prefix_states(prefix_states);
+    ReferenceModel model(built->policy(), prefix_states);
 
     nanoseconds now{};
     for (int step = 0; step < 3000; ++step) {
@@ -252,12 +254,12 @@ TEST_F(Model, AgreesVerdictForVerdict) {
       // A larger table makes every bucket move, which must change no verdict.
       if (step == 1500 && seed % 3 == 0) {
         load(std::string(yaml).replace(yaml.find("20000"), 1, "3"));
-        sandbox->maintain();
+        offline->maintain();
       }
       const Packet packet = world.packet();
       const Frame frame = build(packet);
       const FrameOutcome want = model.judge(packet, frame.size(), now);
-      const FrameOutcome got = sandbox->run(frame);
+      const FrameOutcome got = offline->run(frame);
       ASSERT_EQ(describe(got), describe(want)) << "seed " << seed << ", step " << step;
       ASSERT_EQ(got.shadowed, want.shadowed) << "seed " << seed << ", step " << step;
       reasons.insert(got.reason);

@@ -17,7 +17,7 @@ class StateV1 : public TestHost {
   // Leaves a program attached, with a ban, three of five tokens spent and 1,000 packets counted.
   void leave_state(const Wire& wire) {
     apply("interfaces: [eth0]");
-    edge->replace_standings(std::vector{banned("10.0.0.1")});
+    edge->replace_prefix_states(std::vector{banned("10.0.0.1")});
     ASSERT_EQ(wire.passed(limited, 3), 3);
     edge.reset();
 

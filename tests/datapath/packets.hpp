@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate::test {
 

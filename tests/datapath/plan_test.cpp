@@ -1,6 +1,6 @@
+#include "config/load_policy.hpp"
 #include "datapath/fixture.hpp"
 #include "edge/attach/native_remedy.hpp"
-#include "policy/loader.hpp"
 
 namespace headgate::test {
 namespace {

@@ -6,7 +6,7 @@
 namespace headgate::test {
 namespace {
 
-using Shapes = InSandbox;
+using Shapes = Offline;
 
 constexpr const char* kShapesPolicy =
     R"(edge: {deny: [203.0.113.0/24, "2001:db8:dead::/48"], rules: [
@@ -114,7 +114,7 @@ TEST_F(Shapes, AllOfAJumboFrameIsCharged) {
   EXPECT_EQ(passed({.frame_bytes = 9000}, 3), 2);
   EXPECT_EQ(send({.frame_bytes = 101}), "drop ip by bytes");
   EXPECT_EQ(send({.frame_bytes = 100}), "pass within_limit by bytes");
-  EXPECT_EQ(count_in(sandbox->stats(), "bytes", "within_limit").bytes, 18'100);
+  EXPECT_EQ(count_in(offline->stats(), "bytes", "within_limit").bytes, 18'100);
 }
 
 TEST_F(Shapes, PortsBeyondTheFirstBufferAreRead) {
@@ -140,7 +140,7 @@ TEST_F(Shapes, PortsBeyondTheFirstBufferAreRead) {
 TEST_F(Shapes, AFrameGetsTheSameVerdictWhereverItsFirstBufferEnds) {
   constexpr std::uint32_t kLeastLinearBytes = 14;  // that a test run takes
   load(kShapesPolicy);
-  if (!failure_of([&] { sandbox->run(build({}), kLeastLinearBytes); }).empty())
+  if (!failure_of([&] { offline->run(build({}), kLeastLinearBytes); }).empty())
     GTEST_SKIP() << "choosing the size of the first buffer takes Linux 6.18";
 
   std::vector<Packet> packets;
@@ -160,7 +160,7 @@ TEST_F(Shapes, AFrameGetsTheSameVerdictWhereverItsFirstBufferEnds) {
       packets.push_back(std::move(packet));
   }
   for (const Framing framing : {Framing::kEthernet, Framing::kBareIp}) {
-    sandbox.reset();
+    offline.reset();
     load(kShapesPolicy, framing);
     std::uint64_t sent_bytes = 0;
     for (Packet& packet : packets) {
@@ -170,13 +170,13 @@ TEST_F(Shapes, AFrameGetsTheSameVerdictWhereverItsFirstBufferEnds) {
       sent_bytes += frame.size();
       for (auto linear = kLeastLinearBytes; linear < std::min<std::size_t>(frame.size(), 150);
            ++linear) {
-        ASSERT_EQ(describe(sandbox->run(frame, linear)), whole)
+        ASSERT_EQ(describe(offline->run(frame, linear)), whole)
             << "packet " << &packet - packets.data() << " cut at " << linear;
         sent_bytes += frame.size();
       }
     }
     std::uint64_t counted_bytes = 0;
-    for (const EdgeCount& count : sandbox->stats().counts) counted_bytes += count.bytes;
+    for (const EdgeCount& count : offline->stats().counts) counted_bytes += count.bytes;
     // Padding beyond the first buffer may go uncounted.
     EXPECT_THAT(counted_bytes,
                 testing::AllOf(testing::Le(sent_bytes), testing::Gt(sent_bytes / 100 * 99)));
@@ -200,14 +200,14 @@ TEST_F(Shapes, NoTruncatedOrDamagedFrameEscapesTheCountersOrTheDenyList) {
     for (int i = 0; i < 2000; ++i, ++sent) {
       Frame damaged = frame;
       for (int j = 0; j < 4; ++j) damaged[random() % damaged.size()] = random() & 0xff;
-      sandbox->run(damaged);
+      offline->run(damaged);
     }
   }
-  for (const EdgeCount& count : sandbox->stats().counts) sent -= count.packets;
+  for (const EdgeCount& count : offline->stats().counts) sent -= count.packets;
   EXPECT_EQ(sent, 0);
 }
 
-class LinkTraffic : public InSandbox {
+class LinkTraffic : public Offline {
  protected:
   static Packet icmp6(const char* source, std::uint8_t type, std::uint8_t hop_limit) {
     return {.source = ip(source), .protocol = kIcmp6, .icmp_type = type, .hop_limit = hop_limit};

@@ -9,12 +9,12 @@
 namespace headgate::test {
 namespace {
 
-using Lists = InSandbox;
+using Lists = Offline;
 
 TEST_F(Lists, AllowComesBeforeDenyBansAndRules) {
   load(R"(edge: {allow: [203.0.113.7], deny: [AS64500, "country:FR"],
                  rules: [{name: r, limits: [0/s]}]})");
-  set_standing(banned("203.0.113.0/24"));
+  set_prefix_state(banned("203.0.113.0/24"));
   EXPECT_EQ(send(udp_from("203.0.113.7")), "pass allow");
   for (const char* source : {"203.0.113.8", "198.51.100.127", "2001:db8:a::1", "2001:db8:b::1"})
     EXPECT_EQ(send(udp_from(source)), "drop deny") << source;
@@ -26,7 +26,7 @@ TEST_F(Lists, AllOfOneFamilyLeavesTheOtherAlone) {
   EXPECT_EQ(send(udp_from("192.0.2.1")), "pass no_rule");
   EXPECT_EQ(send(udp_from("ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff")), "drop deny");
   load("edge: {deny: [0.0.0.0/0], rules: []}");
-  set_standing(banned("::/1"));
+  set_prefix_state(banned("::/1"));
   EXPECT_EQ(send(udp_from("255.255.255.255")), "drop deny");
   EXPECT_EQ(send(udp_from("8000::1")), "pass no_rule");
   load("edge: {rules: []}");
@@ -110,10 +110,10 @@ TEST_F(Lists, LongFromListAndTheProxiesEachOpenTheirRule) {
   EXPECT_EQ(send(udp_from("10.0.0.8")), "drop deny");
 }
 
-class Standings : public InSandbox {
+class PrefixStates : public Offline {
  protected:
   void SetUp() override {
-    InSandbox::SetUp();
+    Offline::SetUp();
     if (IsSkipped() || HasFailure()) return;
     load(R"(
 clients: {proxies: [192.0.2.200]}
@@ -124,8 +124,8 @@ edge: {max_sources: 1024, rules: [
   }
 };
 
-TEST_F(Standings, BanExpiresWithoutTheDaemon) {
-  set_standing(banned("192.0.2.1", 10s));
+TEST_F(PrefixStates, BanExpiresWithoutTheDaemon) {
+  set_prefix_state(banned("192.0.2.1", 10s));
   at(10s - 1ns);
   EXPECT_EQ(send(udp_from("192.0.2.1")), "drop ban");
   EXPECT_EQ(send(udp_from("192.0.2.2")), "pass no_rule");
@@ -133,35 +133,35 @@ TEST_F(Standings, BanExpiresWithoutTheDaemon) {
   EXPECT_EQ(send(udp_from("192.0.2.1")), "pass no_rule");
 }
 
-TEST_F(Standings, AnyBanThatCoversAnAddressApplies) {
-  set_standing(banned("10.0.0.0/8", 20s));
-  set_standing(banned("10.1.2.3", 10s));
+TEST_F(PrefixStates, AnyBanThatCoversAnAddressApplies) {
+  set_prefix_state(banned("10.0.0.0/8", 20s));
+  set_prefix_state(banned("10.1.2.3", 10s));
   at(15s);
   EXPECT_EQ(send(udp_from("10.1.2.3")), "drop ban");
-  sandbox->maintain();
+  offline->maintain();
   EXPECT_EQ(send(udp_from("10.255.255.255")), "drop ban");
   EXPECT_EQ(send(udp_from("11.0.0.0")), "pass no_rule");
 }
 
-TEST_F(Standings, BansOfEveryLengthEndExactlyAndCanBeLifted) {
+TEST_F(PrefixStates, BansOfEveryLengthEndExactlyAndCanBeLifted) {
   for (const auto& [text, shortest] :
        {std::pair{"2001:db8:aaaa:5555:aaaa:5555:aaaa:5555", 3}, std::pair{"170.85.170.85", 97}}) {
     for (int length = shortest; length <= 128; ++length) {
       const Prefix prefix = Prefix::containing(ip(text), length);
       const auto [first, last] = prefix.range();
-      set_standing(banned(to_string(prefix)));
+      set_prefix_state(banned(to_string(prefix)));
       EXPECT_EQ(send({.source = first}) + send({.source = last}), "drop bandrop ban") << length;
       EXPECT_EQ(send({.source = {first.bits - 1}}), "pass no_rule") << length;
       EXPECT_EQ(send({.source = {last.bits + 1}}), "pass no_rule") << length;
-      set_standing({.prefix = prefix});
+      set_prefix_state({.prefix = prefix});
       EXPECT_EQ(send({.source = first}), "pass no_rule") << length;
     }
   }
 }
 
-TEST_F(Standings, ScopeDecidesWhichPacketsABanDrops) {
-  set_standing(banned("2001:db8::/64", 1h, BanScope::kBanPorts));
-  set_standing(banned("192.0.2.2", 1h, BanScope::kRequests));
+TEST_F(PrefixStates, ScopeDecidesWhichPacketsABanDrops) {
+  set_prefix_state(banned("2001:db8::/64", 1h, BanScope::kBanPorts));
+  set_prefix_state(banned("192.0.2.2", 1h, BanScope::kRequests));
   EXPECT_EQ(send(syn_from("2001:db8::1", 443)), "drop ban");
   EXPECT_EQ(send(udp_from("2001:db8::1", 443)), "drop ban");
   EXPECT_EQ(send(syn_from("2001:db8::1", 22)), "pass no_rule");
@@ -174,53 +174,53 @@ TEST_F(Standings, ScopeDecidesWhichPacketsABanDrops) {
   EXPECT_EQ(send(syn_from("2001:db8::1", 22)), "drop ban");
 }
 
-TEST_F(Standings, ProxyIsNeverBanned) {
-  set_standing(banned("192.0.2.0/24"));
+TEST_F(PrefixStates, ProxyIsNeverBanned) {
+  set_prefix_state(banned("192.0.2.0/24"));
   EXPECT_EQ(send(udp_from("192.0.2.200")), "pass no_rule");
   EXPECT_EQ(send(udp_from("192.0.2.201")), "drop ban");
 }
 
-TEST_F(Standings, PacketsAloneNeverCauseABan) {
+TEST_F(PrefixStates, PacketsAloneNeverCauseABan) {
   EXPECT_EQ(passed(syn_from("192.0.2.53", 80), 5000), 0);
-  sandbox->maintain();
+  offline->maintain();
   EXPECT_EQ(send(udp_from("192.0.2.53")), "pass no_rule");
 }
 
-TEST_F(Standings, PromotionOpensItsTiersRuleUntilItEnds) {
-  PrefixStanding standing = promoted("2001:db8::/64", "free", 2h);
-  standing.promotions.push_back(promoted("2001:db8::/64", "enterprise", 1h).promotions[0]);
-  set_standing(standing);
-  set_standing(promoted("192.0.2.1", "free", 1h));
+TEST_F(PrefixStates, PromotionOpensItsTiersRuleUntilItEnds) {
+  PrefixState prefix_state = promoted("2001:db8::/64", "free", 2h);
+  prefix_state.promotions.push_back(promoted("2001:db8::/64", "enterprise", 1h).promotions[0]);
+  set_prefix_state(prefix_state);
+  set_prefix_state(promoted("192.0.2.1", "free", 1h));
   EXPECT_EQ(send(syn_from("2001:db8::7", 80)), "pass within_limit by customers");
   EXPECT_EQ(send(syn_from("192.0.2.1", 80)), "drop host by others");
   at(1h);
   EXPECT_EQ(send(syn_from("2001:db8::7", 80)), "drop host by others");
 }
 
-TEST_F(Standings, ReplacingForgetsWhatIsNotNamed) {
-  set_standing(banned("192.0.2.1"));
-  sandbox->replace_standings(std::vector{banned("192.0.2.2")});
-  sandbox->maintain();
+TEST_F(PrefixStates, ReplacingForgetsWhatIsNotNamed) {
+  set_prefix_state(banned("192.0.2.1"));
+  offline->replace_prefix_states(std::vector{banned("192.0.2.2")});
+  offline->maintain();
   EXPECT_EQ(send(udp_from("192.0.2.1")), "pass no_rule");
   EXPECT_EQ(send(udp_from("192.0.2.2")), "drop ban");
 }
 
-TEST_F(Standings, HoldOverAHundredThousandBansAndRefuseOneTooMany) {
+TEST_F(PrefixStates, HoldOverAHundredThousandBansAndRefuseOneTooMany) {
   const auto address = [](std::uint32_t i) { return Address::from_ipv4(0x0a000000 + 2 * i); };
-  std::vector<PrefixStanding> batch(10'000, banned("10.0.0.0", 1h));
+  std::vector<PrefixState> batch(10'000, banned("10.0.0.0", 1h));
   for (std::uint32_t stored = 0; stored < HG_MAX_PREFIXES;) {
-    for (PrefixStanding& standing : batch) standing.prefix.base = address(stored++);
-    sandbox->update_standings(batch);
+    for (PrefixState& prefix_state : batch) prefix_state.prefix.base = address(stored++);
+    offline->update_prefix_states(batch);
   }
-  EXPECT_THAT(failure_of([&] { set_standing(banned("192.0.2.1")); }),
+  EXPECT_THAT(failure_of([&] { set_prefix_state(banned("192.0.2.1")); }),
               testing::AllOf(HasSubstr("500000"), HasSubstr("500001")));
   for (std::uint32_t i = 0; i < HG_MAX_PREFIXES; i += 997) {
     ASSERT_EQ(send({.source = address(i)}), "drop ban");
     ASSERT_EQ(send({.source = {address(i).bits + 1}}), "pass no_rule");
   }
   at(1h);
-  sandbox->maintain();
-  set_standing(banned("192.0.2.1"));
+  offline->maintain();
+  set_prefix_state(banned("192.0.2.1"));
   EXPECT_EQ(send(udp_from("192.0.2.1")), "drop ban");
 }
 

@@ -4,7 +4,7 @@ file(GLOB targets CONFIGURE_DEPENDS *.cpp)
 list(FILTER targets EXCLUDE REGEX "(_test|libfuzzer_entry).cpp$")
 add_library(fuzz_targets STATIC ${targets} ${key_file_sources})
 target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(fuzz_targets PUBLIC headgate_api headgate_registry headgate_replay Boost::json)
+target_link_libraries(fuzz_targets PUBLIC headgate_api headgate_replay Boost::json)
 
 if(HEADGATE_SANITIZE MATCHES fuzzer-no-link)
   # What scripts/fuzz builds.

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "fuzz/targets.hpp"
-#include "limits/client_address.hpp"
-#include "networks/source_list.hpp"
+#include "geo/source_list.hpp"
+#include "identity/client_address.hpp"
 
 namespace headgate::fuzz {
 namespace {

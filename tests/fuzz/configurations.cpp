@@ -1,6 +1,6 @@
+#include "config/load_policy.hpp"
+#include "config/rewrite.hpp"
 #include "fuzz/targets.hpp"
-#include "policy/loader.hpp"
-#include "policy/rewrite.hpp"
 
 namespace headgate::fuzz {
 namespace {

@@ -1,9 +1,9 @@
-#include "api/envoy_translation.hpp"
-#include "api/gateway_request.hpp"
-#include "api/json_requests.hpp"
+#include "api/check/gateway_request.hpp"
+#include "api/check/json_requests.hpp"
+#include "api/envoy/envoy_translation.hpp"
 #include "fuzz/targets.hpp"
-#include "limits/credentials.hpp"
-#include "limits/request_checks.hpp"
+#include "identity/credentials.hpp"
+#include "limiter/request_checks.hpp"
 
 namespace headgate::fuzz {
 namespace {
@@ -21,7 +21,7 @@ bool is_accepted(const Read& read) {
 }
 
 void look_up_keys(const CheckRequest& request) {
-  static const Directory kNoKeys;
+  static const AccountCache kNoKeys;
   check_bounds(request);
   OfferedKeys offered;
   offered.look_up(request, kNoKeys);

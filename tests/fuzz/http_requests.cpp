@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "api/request_reader.hpp"
 #include "fuzz/targets.hpp"
+#include "transport/http/request_reader.hpp"
 
 namespace headgate::fuzz {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/text.hpp"
 #include "fuzz/targets.hpp"
-#include "limits/path.hpp"
+#include "limiter/path.hpp"
 
 namespace headgate::fuzz {
 namespace {

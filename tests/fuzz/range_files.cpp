@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include "base/data_file.hpp"
 #include "fuzz/targets.hpp"
-#include "networks/data_file.hpp"
-#include "networks/readers.hpp"
-#include "networks/source_list.hpp"
+#include "geo/readers.hpp"
+#include "geo/source_list.hpp"
 
 namespace headgate::fuzz {
 namespace {

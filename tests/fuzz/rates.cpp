@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 
+#include "config/quantities.hpp"
 #include "fuzz/targets.hpp"
-#include "policy/limit.hpp"
-#include "policy/quantities.hpp"
+#include "model/limit.hpp"
 
 namespace headgate::fuzz {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "fuzz/targets.hpp"
-#include "limits/client_address.hpp"
+#include "identity/client_address.hpp"
 #include "replay/capture_reader.hpp"
 #include "replay/log_line.hpp"
 #include "replay/log_time.hpp"

@@ -1,8 +1,8 @@
 // What comes back from Redis or the disk.
+#include "accounts/record_batch.hpp"
+#include "counters/packing.hpp"
 #include "fuzz/targets.hpp"
-#include "store/counters/packing.hpp"
-#include "store/redis/topology.hpp"
-#include "store/registry/record_batch.hpp"
+#include "transport/redis/topology.hpp"
 
 namespace headgate::fuzz {
 namespace {

@@ -1,5 +1,5 @@
 #include "fuzz/targets.hpp"
-#include "limits/ticket.hpp"
+#include "limiter/ticket.hpp"
 
 namespace headgate::fuzz {
 namespace {

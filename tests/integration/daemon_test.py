@@ -106,10 +106,10 @@ def test_a_second_daemon_leaves_the_first_alone(start_daemon):
     assert daemon.cli_json("status")["pid"] == daemon.pid
 
 
-def test_the_daemon_does_not_go_on_without_its_keeper(start_daemon):
+def test_the_daemon_does_not_go_on_without_its_loader(start_daemon):
     daemon = start_daemon(QUOTA)
     daemon.check(user="u", cost=42)
-    os.kill(daemon.keeper_pid, signal.SIGKILL)
+    os.kill(daemon.loader_pid, signal.SIGKILL)
     wait_until(lambda: not daemon.alive, "the daemon to stop")
     assert daemon.process.returncode == 1
     assert remaining(daemon.start()) == 58

@@ -19,9 +19,9 @@ def bpf_objects(kind):
 
 
 def held_objects(daemon, wire):
-    """The programs and maps that the interface and the keeper refer to, as (kind, id)."""
+    """The programs and maps that the interface and the loader refer to, as (kind, id)."""
     held = {("prog", wire.attached()["id"])}
-    for info in Path(f"/proc/{daemon.keeper_pid}/fdinfo").iterdir():
+    for info in Path(f"/proc/{daemon.loader_pid}/fdinfo").iterdir():
         try:
             found = re.findall(r"^(prog|map)_id:\s+(\d+)", info.read_text(), re.MULTILINE)
         except FileNotFoundError:
@@ -40,7 +40,7 @@ def pin_count(host):
 
 
 def resident_kb(daemon):
-    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in (daemon.pid, daemon.keeper_pid))
+    statuses = (Path(f"/proc/{pid}/status").read_text() for pid in (daemon.pid, daemon.loader_pid))
     return sum(int(re.search(r"RssAnon:\s+(\d+)", status)[1]) for status in statuses)
 
 
@@ -83,7 +83,7 @@ def test_twenty_kills_leave_no_gap_and_leak_nothing(wire, start_daemon):
     for turn in range(20):
         used |= held_objects(daemon, wire)
         if turn % 2 == 0:
-            os.kill(daemon.keeper_pid, 9)
+            os.kill(daemon.loader_pid, 9)
         daemon.kill()
         daemon.configure(changing_config(turn))
         daemon.start()
@@ -130,13 +130,13 @@ def test_a_refused_reload_changes_nothing(wire, start_daemon):
 
 
 def test_an_upgrade_that_fails_midway_leaves_the_old_program(wire, start_daemon):
-    wire.server.ip("link add bridge0 type bridge")  # which has no native mode
+    wire.server.ip("link add plain0 type vxlan id 1 dstport 4789")  # which has no native mode
     daemon = start_daemon(Siege.config(), host=wire.server)
     siege = Siege(wire)
     daemon.stop()
-    daemon.configure(edge_config(interfaces=["edge0", "bridge0"], mode="native", max_sources=9000))
+    daemon.configure(edge_config(interfaces=["edge0", "plain0"], mode="native", max_sources=9000))
     failed = daemon.cli("run", check=False)
-    assert failed.returncode == 1 and "bridge0" in failed.stderr
+    assert failed.returncode == 1 and "plain0" in failed.stderr
 
     daemon.configure(Siege.config())
     daemon.start()

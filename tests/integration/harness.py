@@ -255,13 +255,13 @@ class Daemon:
         return self.process.pid
 
     @property
-    def keeper_pid(self) -> int:
+    def loader_pid(self) -> int:
         return int(run(["pgrep", "--parent", str(self.pid)]).stdout)
 
     def descriptor_count(self) -> int:
         """Of both processes. Upkeep and closing connections hold more for a moment, so this is the
         least of several looks, and a test waits for it to come down before it calls that a leak."""
-        folders = [f"/proc/{pid}/fd" for pid in (self.pid, self.keeper_pid)]
+        folders = [f"/proc/{pid}/fd" for pid in (self.pid, self.loader_pid)]
         counts = []
         for _ in range(10):
             counts.append(sum(len(os.listdir(folder)) for folder in folders))

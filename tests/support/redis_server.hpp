@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "policy/policy.hpp"
-#include "store/redis/client.hpp"
+#include "config/policy.hpp"
 #include "support/scratch.hpp"
+#include "transport/redis/client.hpp"
 
 // Skips the test where redis-server is not installed. Under CI=true it fails instead.
 #define SKIP_WITHOUT_REDIS() \

@@ -20,7 +20,7 @@
 #include <thread>
 
 #include "base/file_descriptor.hpp"
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate {
 namespace {

@@ -1,2 +1,2 @@
-add_subdirectory(grpc)
-headgate_library(api headgate_grpc headgate_limits Boost::json OpenSSL::SSL)
+headgate_library(api headgate_limiter headgate_abuse headgate_telemetry headgate_http headgate_grpc
+  Boost::url)

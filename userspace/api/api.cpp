@@ -3,9 +3,9 @@
 #include <list>
 #include <utility>
 
-#include "api/envoy_service.hpp"
-#include "api/http.hpp"
-#include "api/http_routes.hpp"
+#include "api/check/http_routes.hpp"
+#include "api/envoy/envoy_service.hpp"
+#include "transport/http/http.hpp"
 
 namespace headgate {
 namespace {

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "base/event_loop.hpp"
-#include "limits/decider.hpp"
-#include "policy/policy.hpp"
+#include "config/policy.hpp"
+#include "limiter/rate_limiter.hpp"
 
 namespace headgate {
 
 struct ApiWorker {
   EventLoop* loop = nullptr;
-  Decider* decider = nullptr;
+  RateLimiter* limiter = nullptr;
 };
 
 // What the daemon knows and the API only relays. They are called on the workers' threads.
@@ -41,7 +41,7 @@ class Api {
   // While the workers' loops still run, and like reload() not on their threads.
   void stop();
 
-  // Takes up a renewed certificate. Headers and the token follow the deciders' policy.
+  // Takes up a renewed certificate. Headers and the token follow the limiters' policy.
   void reload(const ApiPolicy& policy);
 
  private:

@@ -1,4 +1,6 @@
 find_package(ZLIB REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 
-headgate_library(base Boost::headers spdlog::spdlog Threads::Threads)
-target_link_libraries(headgate_base PRIVATE ZLIB::ZLIB)
+headgate_library(base Boost::json spdlog::spdlog Threads::Threads OpenSSL::Crypto PkgConfig::xxhash)
+target_link_libraries(headgate_base PRIVATE ZLIB::ZLIB ${CSV_LIBRARY})

@@ -15,14 +15,14 @@
 
 #include <boost/json/parse.hpp>
 
+#include "accounts/open_account_store.hpp"
+#include "base/data_file.hpp"
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/control_client.hpp"
 #include "cli/table.hpp"
-#include "networks/data_file.hpp"
-#include "policy/loader.hpp"
-#include "store/registry/open_registry.hpp"
+#include "config/load_policy.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -84,12 +84,12 @@ json::object restore_without_daemon(const Invocation& invocation, Backup backup)
   if (policy->store.redis)
     throw NoDaemon("no daemon answers, and a fleet is restored through one of its hosts: start it");
   check_backup_tiers(backup, *policy);
-  if (!invocation.has("force")) check_backup_bans(backup, Directory(), *policy, {});
+  if (!invocation.has("force")) check_backup_bans(backup, AccountCache(), *policy, {});
   StateDatabase database(invocation.paths.state_dir, StateDatabase::OnDamage::kSetAside);
-  Directory directory;
-  const auto registry = open_registry(policy->store, database, directory, system_now);
+  AccountCache account_cache;
+  const auto account_store = open_account_store(policy->store, database, account_cache, system_now);
   Counters counters(policy->store, &database, system_now);
-  json::object counts = restore_backup(std::move(backup), directory, *registry, counters);
+  json::object counts = restore_backup(std::move(backup), account_cache, *account_store, counters);
   counts["warnings"] = json::array{fmt::format("no daemon answers, so this went into the folder {}",
                                                printable(invocation.paths.state_dir.native()))};
   return counts;

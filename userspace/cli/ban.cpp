@@ -5,7 +5,7 @@
 #include "cli/control_client.hpp"
 #include "cli/ssh_session.hpp"
 #include "cli/table.hpp"
-#include "networks/source_list.hpp"
+#include "geo/source_list.hpp"
 
 namespace headgate::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/table.hpp"
+#include "config/load_policy.hpp"
 #include "edge/compile/plan.hpp"
-#include "policy/loader.hpp"
 
 namespace headgate::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "daemon/json.hpp"
+#include "base/json.hpp"
 #include "daemon/paths.hpp"
 
 namespace headgate::cli {

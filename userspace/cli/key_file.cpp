@@ -6,11 +6,11 @@
 #include <array>
 #include <map>
 
+#include "base/csv_rows.hpp"
 #include "base/text.hpp"
 #include "base/time.hpp"
 #include "cli/key_file_cells.hpp"
 #include "cli/key_file_status.hpp"
-#include "networks/csv_rows.hpp"
 
 namespace headgate::cli {
 namespace {

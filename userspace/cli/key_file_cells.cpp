@@ -6,9 +6,9 @@
 #include <array>
 #include <cctype>
 
+#include "base/csv_rows.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "networks/csv_rows.hpp"
 
 namespace headgate::cli {
 namespace {

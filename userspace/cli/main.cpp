@@ -11,8 +11,8 @@
 #include "cli/command_line.hpp"
 #include "cli/commands.hpp"
 #include "cli/help.hpp"
+#include "config/secrets.hpp"
 #include "daemon/logging.hpp"
-#include "policy/secrets.hpp"
 
 namespace headgate::cli {
 namespace {

@@ -12,7 +12,7 @@
 #include "cli/commands.hpp"
 #include "cli/key_file.hpp"
 #include "cli/replay_view.hpp"
-#include "policy/loader.hpp"
+#include "config/load_policy.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -121,7 +121,7 @@ void replay(const Invocation& invocation) {
   if (const auto keys = invocation.value("keys"))
     options.keys = read_replayed_keys(*keys, *loaded.policy);
 
-  // The decider would log the refusals and bans as if they were real.
+  // The limiter would log the refusals and bans as if they were real.
   spdlog::set_level(spdlog::level::off);
   replay::Report report = replay_with_progress(invocation.operands.front(), options);
   report.warnings.insert(report.warnings.begin(), loaded.warnings.begin(), loaded.warnings.end());

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "daemon/json.hpp"
+#include "base/json.hpp"
 #include "replay/report.hpp"
 
 namespace headgate::cli {

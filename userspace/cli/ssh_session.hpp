@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate::cli {
 

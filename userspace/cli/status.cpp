@@ -17,9 +17,9 @@ std::string in_brackets(const json::value& note) {
 
 void print_edge_status(const json::value& status) {
   // A daemon that has not been restarted since an upgrade may lack a member.
-  if (const auto* failure = status.as_object().if_contains("keeper_failure");
+  if (const auto* failure = status.as_object().if_contains("loader_failure");
       failure && !failure->is_null())
-    print_status_line("keeper", "STALLED, so the edge is not updated" + in_brackets(*failure));
+    print_status_line("loader", "STALLED, so the edge is not updated" + in_brackets(*failure));
   const json::array& interfaces = status.at("interfaces").as_array();
   if (interfaces.empty()) print_status_line("edge", "no interface");
   for (const json::value& interface : interfaces) {

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "daemon/json.hpp"
+#include "base/json.hpp"
 
 namespace headgate::cli {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "daemon/json.hpp"
+#include "base/json.hpp"
 
 namespace headgate::cli {
 

@@ -2,9 +2,9 @@
 
 #include "api/api.hpp"
 #include "cli/commands.hpp"
+#include "config/load_policy.hpp"
 #include "edge/attach/interface.hpp"
 #include "edge/compile/plan.hpp"
-#include "policy/loader.hpp"
 
 namespace headgate::cli {
 namespace {

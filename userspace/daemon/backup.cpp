@@ -8,10 +8,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include "accounts/record_batch.hpp"
+#include "api/admin/ban_guard.hpp"
 #include "base/input_error.hpp"
 #include "base/text.hpp"
-#include "daemon/ban_guard.hpp"
-#include "store/registry/record_batch.hpp"
 
 namespace headgate {
 namespace {
@@ -60,10 +60,10 @@ void add_backup_record(AccountChanges& accounts, const Record& record) {
 }
 
 // A secret has one id, so a key that has since been given one of the backup's secrets goes.
-void remove_keys_in_the_way(KeyList& keys, const Directory& directory) {
+void remove_keys_in_the_way(KeyList& keys, const AccountCache& account_cache) {
   std::set<std::string, std::less<>> in_the_way;
   for (std::size_t index = 0; index < keys.size(); ++index) {
-    const auto holder = directory.key_by_secret(keys[index].secret_hash);
+    const auto holder = account_cache.key_by_secret(keys[index].secret_hash);
     if (holder && holder->id != keys[index].id) in_the_way.insert(holder->id);
   }
   for (std::size_t index = 0; index < keys.size() && !in_the_way.empty(); ++index)
@@ -71,16 +71,17 @@ void remove_keys_in_the_way(KeyList& keys, const Directory& directory) {
   for (const std::string& id : in_the_way) keys.add({.id = id, .removed = true});
 }
 
-bool would_shorten_a_ban(const Ban& ban, const Directory& directory, Instant now) {
-  return std::ranges::any_of(directory.bans_on(ban.target, now), [&](const Ban& held) {
+bool would_shorten_a_ban(const Ban& ban, const AccountCache& account_cache, Instant now) {
+  return std::ranges::any_of(account_cache.bans_on(ban.target, now), [&](const Ban& held) {
     return held.automatic == ban.automatic && ends_at(held) > ends_at(ban);
   });
 }
 
-std::string quotas_for_backup(const ManagedRegistry& registry, Counters& counters) {
+std::string quotas_for_backup(const ManagedAccountStore& account_store, Counters& counters) {
   try {
     // Such a host would replace a good backup with an empty one.
-    if (const std::string why = registry.why_not_ready(); !why.empty()) throw StoreUnavailable(why);
+    if (const std::string why = account_store.why_not_ready(); !why.empty())
+      throw StoreUnavailable(why);
     return counters.export_quotas();
   } catch (const std::runtime_error& error) {
     throw StoreUnavailable(fmt::format(
@@ -92,14 +93,14 @@ std::string quotas_for_backup(const ManagedRegistry& registry, Counters& counter
 
 }  // namespace
 
-std::string make_backup(const Directory& directory, const ManagedRegistry& registry,
+std::string make_backup(const AccountCache& account_cache, const ManagedAccountStore& account_store,
                         Counters& counters, bool with_quotas) {
-  const std::string quotas = with_quotas ? quotas_for_backup(registry, counters) : "";
+  const std::string quotas = with_quotas ? quotas_for_backup(account_store, counters) : "";
   const Instant now = system_now();
   RecordBatch records;
-  directory.visit_keys([&](const KeyChange& key) { records.put(key); });
-  for (const Tenant& tenant : directory.tenants()) records.put(tenant);
-  for (const Ban& ban : directory.bans(now)) records.put(ban, now);
+  account_cache.visit_keys([&](const KeyChange& key) { records.put(key); });
+  for (const Tenant& tenant : account_cache.tenants()) records.put(tenant);
+  for (const Ban& ban : account_cache.bans(now)) records.put(ban, now);
 
   std::string bytes = fmt::format("{}{}{:0{}}\n", kBackupMagic, kBackupFormat,
                                   records.bytes().size(), kLengthDigits);
@@ -146,12 +147,12 @@ void check_backup_tiers(const Backup& backup, const Policy& policy) {
   for (const Tenant& tenant : backup.accounts.tenants) check(tenant.tier);
 }
 
-void check_backup_bans(const Backup& backup, const Directory& directory, const Policy& policy,
-                       const AddressSet& store_addresses) {
+void check_backup_bans(const Backup& backup, const AccountCache& account_cache,
+                       const Policy& policy, const AddressSet& store_addresses) {
   const Instant now = system_now();
   std::vector<Prefix> added;
   for (const Ban& ban : backup.accounts.bans) {
-    if (!ban.automatic && ends_at(ban) > now && directory.bans_on(ban.target, now).empty())
+    if (!ban.automatic && ends_at(ban) > now && account_cache.bans_on(ban.target, now).empty())
       added.push_back(ban.target);
   }
   if (added.empty()) return;
@@ -159,15 +160,15 @@ void check_backup_bans(const Backup& backup, const Directory& directory, const P
   if (danger) throw InputError("of the backup's bans, " + *danger, "add --force if you mean it");
 }
 
-json::object restore_backup(Backup backup, const Directory& directory, ManagedRegistry& registry,
-                            Counters& counters) {
+json::object restore_backup(Backup backup, const AccountCache& account_cache,
+                            ManagedAccountStore& account_store, Counters& counters) {
   const Instant now = system_now();
   std::erase_if(backup.accounts.bans, [&](const Ban& ban) {
-    return ends_at(ban) <= now || would_shorten_a_ban(ban, directory, now);
+    return ends_at(ban) <= now || would_shorten_a_ban(ban, account_cache, now);
   });
   json::object counts = backup.counts();
-  remove_keys_in_the_way(backup.accounts.keys, directory);
-  registry.change(std::move(backup.accounts));
+  remove_keys_in_the_way(backup.accounts.keys, account_cache);
+  account_store.change(std::move(backup.accounts));
   try {
     if (!backup.quotas.empty()) counters.import_quotas(backup.quotas);
     counters.save();

@@ -3,11 +3,11 @@
 #include <string>
 #include <string_view>
 
-#include "daemon/json.hpp"
-#include "limits/directory.hpp"
-#include "policy/policy.hpp"
-#include "store/counters/counters.hpp"
-#include "store/registry/managed_registry.hpp"
+#include "accounts/account_cache.hpp"
+#include "accounts/managed_account_store.hpp"
+#include "base/json.hpp"
+#include "config/policy.hpp"
+#include "counters/counters.hpp"
 
 // The file of `headgate backup`, as docs/internals/formats.md describes it. It has no ticket keys,
 // which are a fleet's identity, so it can be restored anywhere.
@@ -16,7 +16,7 @@ namespace headgate {
 inline constexpr std::string_view kBackupMagic = "headgate backup ";
 
 // With the quotas, it throws StoreUnavailable unless it can have all that the fleet has.
-std::string make_backup(const Directory& directory, const ManagedRegistry& registry,
+std::string make_backup(const AccountCache& account_cache, const ManagedAccountStore& account_store,
                         Counters& counters, bool with_quotas);
 
 struct Backup {
@@ -33,11 +33,11 @@ Backup read_backup(std::string_view bytes);
 void check_backup_tiers(const Backup& backup, const Policy& policy);
 
 // Throws InputError if the bans that it would add could cut this host off.
-void check_backup_bans(const Backup& backup, const Directory& directory, const Policy& policy,
-                       const AddressSet& store_addresses);
+void check_backup_bans(const Backup& backup, const AccountCache& account_cache,
+                       const Policy& policy, const AddressSet& store_addresses);
 
 // Puts back each record, and keeps those that were added since. Returns the counts.
-json::object restore_backup(Backup backup, const Directory& directory, ManagedRegistry& registry,
-                            Counters& counters);
+json::object restore_backup(Backup backup, const AccountCache& account_cache,
+                            ManagedAccountStore& account_store, Counters& counters);
 
 }  // namespace headgate

@@ -13,7 +13,7 @@
 namespace headgate {
 namespace {
 
-// The keeper does not trust the service to say how much memory it should take.
+// The loader does not trust the server to say how much memory it should take.
 constexpr std::uint64_t kMaxMessageBytes = 1 << 30;
 
 void send_all(int fd, const void* data, std::size_t size_bytes) {

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "base/file_descriptor.hpp"
-#include "daemon/json.hpp"
+#include "base/json.hpp"
 
 namespace headgate {
 
-// One end of a blocking stream of JSON values between the service and its keeper.
+// One end of a blocking stream of JSON values between the server and its loader.
 class Channel {
  public:
   static std::pair<Channel, Channel> make_pair();

@@ -9,14 +9,14 @@
 #include "daemon/clock_file.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/privileges.hpp"
-#include "daemon/service.hpp"
-#include "networks/parser_process.hpp"
+#include "daemon/server.hpp"
+#include "geo/parser_process.hpp"
 
 namespace headgate {
 namespace {
 
-// Every thread inherits the mask, and so does the keeper: Ctrl-C reaches both processes, and the
-// keeper must outlast the service to carry out edge.on_exit.
+// Every thread inherits the mask, and so does the loader: Ctrl-C reaches both processes, and the
+// loader must outlast the server to carry out edge.on_exit.
 sigset_t block_signals() {
   sigset_t signals;
   sigemptyset(&signals);
@@ -33,15 +33,15 @@ void raise_descriptor_limit() {
   if (setrlimit(RLIMIT_NOFILE, &limit) != 0) throw_errno("raise the limit on open files");
 }
 
-void serve_until_told_to_stop(Service& service, KeeperLink& keeper, ClockFile& clock_file,
+void serve_until_told_to_stop(Server& server, LoaderClient& loader, ClockFile& clock_file,
                               const sigset_t& signals) {
   constexpr timespec kClockSaveInterval{.tv_sec = 1};
   for (int number = 0; number != SIGINT && number != SIGTERM;) {
     number = sigtimedwait(&signals, nullptr, &kClockSaveInterval);
     clock_file.save();
-    if (number == SIGHUP) service.request_reload();
-    if (number == SIGCHLD && keeper.keeper_has_ended()) {
-      spdlog::error("the keeper process has ended; what is attached goes on filtering");
+    if (number == SIGHUP) server.request_reload();
+    if (number == SIGCHLD && loader.loader_has_ended()) {
+      spdlog::error("the loader process has ended; what is attached goes on filtering");
       return;
     }
   }
@@ -53,28 +53,28 @@ void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) 
   const sigset_t signals = block_signals();
   ClockFile::resume_from(paths.state_dir);
   isolate_parsers(drop_privileges);
-  KeeperLink keeper({paths.config, interfaces}, paths);
+  LoaderClient loader({paths.config, interfaces}, paths);
 
-  const LoadedPolicy loaded = keeper.load();
+  const LoadedPolicy loaded = loader.load();
   validate_api(loaded.policy->api);
   configure_logging(loaded.policy->log);
   log_warnings(loaded.warnings);
   raise_descriptor_limit();
-  Service service(paths, keeper, loaded);
+  Server server(paths, loader, loaded);
   ClockFile clock_file(paths.state_dir);
 
   drop_privileges();
   isolate_parsers(nullptr);
   log_in_background();
-  service.start();
+  server.start();
   for (const ListenAddress& address : loaded.policy->api.listen)
     spdlog::info("listening address={}", to_string(address));
   spdlog::info("ready version={}", HEADGATE_VERSION);
   sd_notify(0, "READY=1");
 
-  serve_until_told_to_stop(service, keeper, clock_file, signals);
+  serve_until_told_to_stop(server, loader, clock_file, signals);
   sd_notify(0, "STOPPING=1");
-  service.stop();
+  server.stop();
   spdlog::info("stopped");
 }
 

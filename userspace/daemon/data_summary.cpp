@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "networks/list_growth.hpp"
+#include "geo/list_growth.hpp"
 
 namespace headgate {
 namespace {

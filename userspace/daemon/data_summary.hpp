@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "config/load_policy.hpp"
 #include "edge/compile/plan.hpp"
-#include "policy/loader.hpp"
 
 namespace headgate {
 

@@ -20,7 +20,7 @@ struct CertificateReport {
   Instant expires_at;
 };
 
-// What the keeper knows at one moment.
+// What the loader knows at one moment.
 struct EdgeReport {
   std::vector<Attachment> attachments;
   EdgeStats stats;
@@ -28,7 +28,7 @@ struct EdgeReport {
   std::string data_error;  // why the files on disk are not the ones in force
   std::vector<CertificateReport> certificates;
   std::uint64_t revision = 0;  // of the configuration in force; a changed file makes another
-  std::string stall;           // why the keeper has not renewed this report
+  std::string stall;           // why the loader has not renewed this report
 };
 
 }  // namespace headgate

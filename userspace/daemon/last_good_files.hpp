@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/data_file.hpp"
 #include "daemon/file_watch.hpp"
-#include "networks/data_file.hpp"
 
 namespace headgate {
 

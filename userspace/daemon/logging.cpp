@@ -14,8 +14,8 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
+#include "base/json.hpp"
 #include "base/text.hpp"
-#include "daemon/json.hpp"
 
 namespace headgate {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "base/input_error.hpp"
 #include "base/time.hpp"
-#include "policy/policy.hpp"
+#include "config/policy.hpp"
 
 namespace headgate {
 

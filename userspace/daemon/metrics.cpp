@@ -76,7 +76,7 @@ void expose_edge(Exposition& out, const EdgeReport& edge) {
   out.gauge("certificate_expiry_timestamp_seconds", "When a certificate file stops being valid.");
   for (const CertificateReport& file : edge.certificates)
     out.add(unix_seconds(file.expires_at), {{"file", file.path}});
-  out.gauge("keeper_up", "Whether the privileged process answers.").add(edge.stall.empty());
+  out.gauge("loader_up", "Whether the privileged process answers.").add(edge.stall.empty());
 }
 
 void expose_decisions(Exposition& out, const Snapshot& snapshot) {

@@ -162,7 +162,7 @@ json::value status_json(const Snapshot& snapshot, const Paths& paths) {
           {"networks", networks_json(snapshot)},
           {"data_error", text_or_null(snapshot.edge.data_error)},
           {"certificates", certificates_json(snapshot)},
-          {"keeper_failure", text_or_null(snapshot.edge.stall)},
+          {"loader_failure", text_or_null(snapshot.edge.stall)},
           {"listen", listen},
           {"store", store_json(snapshot)},
           {"keys", snapshot.totals.keys},

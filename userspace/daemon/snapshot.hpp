@@ -5,12 +5,12 @@
 #include <string_view>
 #include <vector>
 
+#include "accounts/account_cache.hpp"
+#include "base/json.hpp"
+#include "counters/counters.hpp"
 #include "daemon/edge_report.hpp"
-#include "daemon/json.hpp"
 #include "daemon/paths.hpp"
-#include "limits/decision_stats.hpp"
-#include "limits/directory.hpp"
-#include "store/counters/counters.hpp"
+#include "telemetry/decision_stats.hpp"
 
 namespace headgate {
 
@@ -30,7 +30,7 @@ struct Snapshot {
   std::size_t anomalies = 0;
   std::uint64_t anomalies_flagged = 0;
   std::uint64_t automatic_bans = 0;
-  Directory::Totals totals;
+  AccountCache::Totals totals;
   CountersHealth store;
   bool has_fleet_keys = true;
   ReloadCounts reloads;

@@ -21,14 +21,14 @@ struct TierUse {
   std::size_t tenants = 0;
 };
 
-std::map<std::string, TierUse> use_of_missing_tiers(const Directory& directory,
+std::map<std::string, TierUse> use_of_missing_tiers(const AccountCache& account_cache,
                                                     const Policy& policy) {
   std::map<std::string, TierUse> missing;
   const auto count = [&](std::string_view tier, std::size_t TierUse::* users) {
     if (!tier.empty() && !policy.tiers.contains(tier)) ++(missing[std::string(tier)].*users);
   };
-  directory.visit_keys([&](const KeyChange& key) { count(key.tier, &TierUse::keys); });
-  for (const Tenant& tenant : directory.tenants()) count(tenant.tier, &TierUse::tenants);
+  account_cache.visit_keys([&](const KeyChange& key) { count(key.tier, &TierUse::keys); });
+  for (const Tenant& tenant : account_cache.tenants()) count(tenant.tier, &TierUse::tenants);
   return missing;
 }
 
@@ -40,11 +40,11 @@ TierNames tier_names(const Policy& policy) {
   return names;
 }
 
-Warnings check_tiers_in_use(const Directory& directory, const TierNames& before,
+Warnings check_tiers_in_use(const AccountCache& account_cache, const TierNames& before,
                             const Policy& next) {
   Warnings warnings;
   std::vector<std::string> removed;
-  for (const auto& [tier, use] : use_of_missing_tiers(directory, next)) {
+  for (const auto& [tier, use] : use_of_missing_tiers(account_cache, next)) {
     const std::string finding = fmt::format(
         "the configuration lacks the tier {}, which {} key{} and {} tenant{} use", quote(tier),
         use.keys, use.keys == 1 ? "" : "s", use.tenants, use.tenants == 1 ? "" : "s");

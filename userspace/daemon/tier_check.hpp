@@ -3,10 +3,10 @@
 #include <set>
 #include <string>
 
+#include "accounts/account_cache.hpp"
 #include "base/input_error.hpp"
-#include "limits/directory.hpp"
-#include "policy/policy.hpp"
-#include "store/sqlite/state_database.hpp"
+#include "config/policy.hpp"
+#include "transport/sqlite/state_database.hpp"
 
 // A key whose tier is gone gets the default one, which may be far more or far less than its own.
 namespace headgate {
@@ -17,7 +17,7 @@ TierNames tier_names(const Policy& policy);
 
 // Throws InputError if keys or tenants use a tier of `before` that `next` lacks. One that this host
 // never had, as another host of the fleet may, gives a warning.
-Warnings check_tiers_in_use(const Directory& directory, const TierNames& before,
+Warnings check_tiers_in_use(const AccountCache& account_cache, const TierNames& before,
                             const Policy& next);
 
 // So that a restart is checked as a reload is.

@@ -32,7 +32,7 @@ void Workers::stop() {
 std::vector<ApiWorker> Workers::handles() {
   std::vector<ApiWorker> handles;
   handles.reserve(workers_.size());
-  for (Worker& worker : workers_) handles.push_back({&worker.thread.loop(), &worker.decider});
+  for (Worker& worker : workers_) handles.push_back({&worker.thread.loop(), &worker.limiter});
   return handles;
 }
 

@@ -4,15 +4,15 @@
 #include <memory>
 #include <vector>
 
+#include "abuse/abuse_detector.hpp"
 #include "api/api.hpp"
-#include "daemon/loop_thread.hpp"
-#include "limits/abuse_detector.hpp"
-#include "limits/decision_stats.hpp"
-#include "store/counters/counters.hpp"
+#include "base/loop_thread.hpp"
+#include "counters/counters.hpp"
+#include "telemetry/decision_stats.hpp"
 
 namespace headgate {
 
-// The threads that decide. Each has its own loop, store connection and decider.
+// The threads that decide. Each has its own loop, store connection and limiter.
 class Workers {
  public:
   // A count of 0 means one for each CPU that the process may use.
@@ -29,13 +29,13 @@ class Workers {
   struct Worker {
     Worker(const LimiterInputs& inputs, Counters& counters, DecisionStats& stats, AbuseState& abuse)
         : store(counters.store_for(thread.loop())),
-          detector(abuse, inputs.policy, inputs.directory, *store),
-          decider(inputs, *store, {&stats.new_listener(), &detector}) {}
+          detector(abuse, inputs.policy, inputs.account_cache, *store),
+          limiter(inputs, *store, {&stats.new_listener(), &detector}) {}
 
     LoopThread thread{"decide"};
     std::unique_ptr<CounterStore> store;
     AbuseDetector detector;
-    Decider decider;
+    RateLimiter limiter;
   };
 
   std::deque<Worker> workers_;

@@ -1,5 +1,3 @@
-pkg_check_modules(EDGE REQUIRED IMPORTED_TARGET libxdp>=1.3 libxxhash libcap)
-headgate_library(edge headgate_policy PkgConfig::EDGE PkgConfig::LIBBPF)
-file(GLOB parts CONFIGURE_DEPENDS attach/*.[ch]pp compile/*.[ch]pp maps/*.[ch]pp)
-target_sources(headgate_edge PRIVATE ${parts})
+pkg_check_modules(EDGE REQUIRED IMPORTED_TARGET libxdp>=1.3 libcap)
+headgate_library(edge headgate_config PkgConfig::EDGE PkgConfig::LIBBPF)
 add_dependencies(headgate_edge headgate_bpf)

@@ -246,12 +246,12 @@ void Edge::apply(const EdgePlan& plan, Warnings& warnings) {
   }
 }
 
-void Edge::update_standings(std::span<const PrefixStanding> standings) {
-  state_->datapath().update_standings(standings);
+void Edge::update_prefix_states(std::span<const PrefixState> prefix_states) {
+  state_->datapath().update_prefix_states(prefix_states);
 }
 
-void Edge::replace_standings(std::span<const PrefixStanding> standings) {
-  state_->datapath().replace_standings(standings);
+void Edge::replace_prefix_states(std::span<const PrefixState> prefix_states) {
+  state_->datapath().replace_prefix_states(prefix_states);
 }
 
 void Edge::set_store_peers(std::span<const Address> peers) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "edge/compile/plan.hpp"
-#include "limits/records.hpp"
+#include "model/records.hpp"
 
 namespace headgate {
 
@@ -60,7 +60,7 @@ struct HeavyHitters {
 };
 
 // All that the edge should know of one prefix. With neither bans nor promotions it forgets it.
-struct PrefixStanding {
+struct PrefixState {
   Prefix prefix;
   std::vector<Ban> bans;
   std::vector<Promotion> promotions;
@@ -79,10 +79,10 @@ class Edge {
   // An interface that does not exist is left to maintain().
   void apply(const EdgePlan& plan, Warnings& warnings);
 
-  // replace_standings() also forgets every prefix that is not named. Called before the first
+  // replace_prefix_states() also forgets every prefix that is not named. Called before the first
   // apply(), it is in force from the first packet.
-  void update_standings(std::span<const PrefixStanding> standings);
-  void replace_standings(std::span<const PrefixStanding> standings);
+  void update_prefix_states(std::span<const PrefixState> prefix_states);
+  void replace_prefix_states(std::span<const PrefixState> prefix_states);
 
   // The addresses at which the daemon reaches its store. No ban drops their packets.
   void set_store_peers(std::span<const Address> peers);

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "edge/sandbox.hpp"
-#include "networks/address.hpp"
+#include "edge/offline_datapath.hpp"
+#include "net/address.hpp"
 #include "replay/input.hpp"
 #include "replay/report.hpp"
 

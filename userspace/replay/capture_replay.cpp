@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "edge/sandbox.hpp"
+#include "edge/offline_datapath.hpp"
 #include "replay/capture_reader.hpp"
 #include "replay/limit_suggester.hpp"
 #include "replay/replay.hpp"
@@ -117,7 +117,7 @@ void replay_capture(Input& input, const Options& options, Report& report) {
   const Policy& policy = *options.policy;
   CaptureReader reader(input, report);
   const EdgePlan plan(options.policy, report.warnings);
-  Sandbox sandbox(plan, reader.framing());
+  OfflineDatapath offline(plan, reader.framing());
   RuleSuggester suggester(policy);
   TopRefused top_refused;
   CaptureCheck check;
@@ -138,9 +138,9 @@ void replay_capture(Input& input, const Options& options, Report& report) {
     }
     if (!report.advance_to(at, kCaptureDisorder)) continue;
     clock = std::max(clock, frame->since_epoch - report.first_at->time_since_epoch());
-    sandbox.advance_to(clock);
+    offline.advance_to(clock);
 
-    const FrameOutcome outcome = sandbox.run(frame->bytes);
+    const FrameOutcome outcome = offline.run(frame->bytes);
     ++(outcome.dropped ? report.refused : report.passed);
     check.see(*frame);
     if (outcome.dropped && frame->is_ip)
@@ -150,7 +150,7 @@ void replay_capture(Input& input, const Options& options, Report& report) {
   }
 
   check.warn(report);
-  report_edge_counts(policy, sandbox.stats(), report);
+  report_edge_counts(policy, offline.stats(), report);
   top_refused.report(report, kMostRefusedClients);
   for (ClientFigures& client : report.most_refused) {
     Explanation found = plan.explain({parse_prefix(client.client)->base});

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "base/text.hpp"
-#include "limits/client_address.hpp"
+#include "identity/client_address.hpp"
 #include "replay/log_fields.hpp"
 
 namespace headgate::replay {

@@ -11,7 +11,7 @@
 
 #include <boost/json/value.hpp>
 
-#include "policy/policy.hpp"
+#include "config/policy.hpp"
 
 namespace headgate::replay {
 

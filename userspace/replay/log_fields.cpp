@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "base/text.hpp"
-#include "limits/client_address.hpp"
+#include "identity/client_address.hpp"
 
 namespace headgate::replay {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/time.hpp"
-#include "policy/policy.hpp"
+#include "config/policy.hpp"
 
 namespace headgate::replay {
 

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
-#include "limits/client_address.hpp"
+#include "identity/client_address.hpp"
 #include "replay/log_fields.hpp"
 
 namespace headgate::replay {

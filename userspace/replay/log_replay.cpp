@@ -1,18 +1,18 @@
-// An access log, through the decider.
+// An access log, through the limiter.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <map>
 
 #include "base/text.hpp"
-#include "limits/client_address.hpp"
+#include "counters/counters.hpp"
+#include "identity/client_address.hpp"
 #include "replay/limit_suggester.hpp"
 #include "replay/log_fields.hpp"
 #include "replay/log_reader.hpp"
 #include "replay/replay.hpp"
 #include "replay/simulation.hpp"
 #include "replay/top_refused.hpp"
-#include "store/counters/counters.hpp"
 
 namespace headgate::replay {
 namespace {
@@ -25,7 +25,7 @@ std::span<const ApiKey> known_keys(const Options& options) {
   return options.keys ? std::span(*options.keys) : std::span<const ApiKey>();
 }
 
-// Admits everything, and measures what each caller asks of its tier. A second decider runs on it,
+// Admits everything, and measures what each caller asks of its tier. A second limiter runs on it,
 // so that callers, costs and exemptions are the real ones, and no refusal or ban hides a request.
 class TierSuggester final : public CounterStore {
  public:
@@ -34,7 +34,7 @@ class TierSuggester final : public CounterStore {
 
   void measure(CheckRequest request) {
     request.will_settle = false;
-    simulation_.decider().check(request, [](const Decision& /*decision*/) {});
+    simulation_.limiter().check(request, [](const Decision& /*decision*/) {});
   }
 
   void suggest(double share, Report& report) const { suggester_.suggest(share, report); }
@@ -154,10 +154,10 @@ class LogReplay {
                          .will_settle = settles_};
     offer_api_key(request, logged.authorization);
     ticket_.clear();
-    simulation_.decider().check(request, [this](const Decision& decision) { count(decision); });
+    simulation_.limiter().check(request, [this](const Decision& decision) { count(decision); });
     if (!ticket_.empty()) {
       const bool has_status = logged.status >= 100 && logged.status < 600;
-      simulation_.decider().settle(
+      simulation_.limiter().settle(
           {ticket_, has_status ? std::optional(logged.status) : std::nullopt},
           [](SettleResult /*result*/) {});
     }
@@ -221,8 +221,8 @@ class LogReplay {
     ++report_.refused;
     top_refused_.add(decision.subject);
     if (decision.result == Result::kBanned) ++refused_by_["ban"];
-    for (const LimitStanding& standing : decision.limits) {
-      if (standing.violated) ++refused_by_[standing.limit->name];
+    for (const LimitStatus& status : decision.limits) {
+      if (status.violated) ++refused_by_[status.limit->name];
     }
   }
 

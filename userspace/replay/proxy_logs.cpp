@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "limits/client_address.hpp"
+#include "identity/client_address.hpp"
 #include "replay/log_fields.hpp"
 
 namespace headgate::replay {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "networks/data_file.hpp"
+#include "base/data_file.hpp"
 #include "replay/capture_reader.hpp"
 
 namespace headgate::replay {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "limits/records.hpp"
-#include "networks/address_set.hpp"
-#include "policy/policy.hpp"
+#include "config/policy.hpp"
+#include "model/records.hpp"
+#include "net/address_set.hpp"
 #include "replay/input.hpp"
 #include "replay/report.hpp"
 
@@ -24,7 +24,7 @@ struct Options {
 
 inline constexpr std::size_t kMostRefusedClients = 10;
 
-// Runs a capture through the XDP program, or a log through the decider, with state of its own.
+// Runs a capture through the XDP program, or a log through the limiter, with state of its own.
 // Throws InputError, also if no record can be replayed.
 Report replay_file(Input& input, const Options& options);
 

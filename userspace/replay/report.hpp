@@ -7,8 +7,8 @@
 
 #include "base/input_error.hpp"
 #include "base/time.hpp"
-#include "networks/network_table.hpp"
-#include "policy/rewrite.hpp"
+#include "config/rewrite.hpp"
+#include "geo/network_table.hpp"
 
 namespace headgate::replay {
 

@@ -7,16 +7,17 @@ namespace headgate::replay {
 namespace {
 
 // Takes what decisions earn. A simulation has no operator to change anything else.
-class SimulatedRegistry final : public Registry {
+class SimulatedAccountStore final : public AccountStore {
  public:
-  explicit SimulatedRegistry(Directory& directory) : directory_(directory) {}
+  explicit SimulatedAccountStore(AccountCache& account_cache) : account_cache_(account_cache) {}
 
   Reach put_bans(std::span<const Ban> bans) override {
-    if (directory_.sizes().automatic_bans < kMaxAutomaticBans) directory_.put_bans(bans);
+    if (account_cache_.sizes().automatic_bans < kMaxAutomaticBans) account_cache_.put_bans(bans);
     return Reach::kEveryHost;
   }
   void put_promotions(std::span<const Promotion> promotions) override {
-    if (directory_.sizes().promotions < kMaxPromotions) directory_.put_promotions(promotions);
+    if (account_cache_.sizes().promotions < kMaxPromotions)
+      account_cache_.put_promotions(promotions);
   }
   [[nodiscard]] std::vector<SecretHash> ticket_keys() const override { return {SecretHash{}}; }
 
@@ -31,27 +32,27 @@ class SimulatedRegistry final : public Registry {
  private:
   [[noreturn]] static void refuse() { throw std::logic_error("a replay changes no settings"); }
 
-  Directory& directory_;
+  AccountCache& account_cache_;
 };
 
 }  // namespace
 
 Simulation::Simulation(const PolicyPtr& policy, std::span<const ApiKey> keys,
                        CounterStore& counters, const Clock& clock)
-    : registry_(std::make_unique<SimulatedRegistry>(directory_)),
+    : account_store_(std::make_unique<SimulatedAccountStore>(account_cache_)),
       policy_(policy),
       stats_(clock()),
-      abuse_(policy_, directory_, *registry_, clock, nullptr),
-      detector_(abuse_, policy_, directory_, counters),
-      decider_({policy_, directory_, *registry_, clock}, counters,
+      abuse_(policy_, account_cache_, *account_store_, clock, nullptr),
+      detector_(abuse_, policy_, account_cache_, counters),
+      limiter_({policy_, account_cache_, *account_store_, clock}, counters,
                {&stats_.new_listener(), &detector_}) {
-  directory_.put_keys(keys);
+  account_cache_.put_keys(keys);
 }
 
 void Simulation::forget_expired(Instant now) {
   stats_.tick(now);
   abuse_.anomalies.tick(now);
-  directory_.forget_expired(now);
+  account_cache_.forget_expired(now);
 }
 
 }  // namespace headgate::replay

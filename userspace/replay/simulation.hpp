@@ -2,21 +2,21 @@
 
 #include <span>
 
-#include "limits/abuse_detector.hpp"
-#include "limits/decider.hpp"
-#include "limits/decision_stats.hpp"
-#include "limits/directory.hpp"
+#include "abuse/abuse_detector.hpp"
+#include "accounts/account_cache.hpp"
+#include "limiter/rate_limiter.hpp"
+#include "telemetry/decision_stats.hpp"
 
 namespace headgate::replay {
 
-// The real decider, with bans and keys of its own that nothing stores.
+// The real limiter, with bans and keys of its own that nothing stores.
 class Simulation {
  public:
   // The counters must answer before they return.
   Simulation(const PolicyPtr& policy, std::span<const ApiKey> keys, CounterStore& counters,
              const Clock& clock);
 
-  [[nodiscard]] Decider& decider() { return decider_; }
+  [[nodiscard]] RateLimiter& limiter() { return limiter_; }
   [[nodiscard]] DecisionCounts counts() const { return stats_.counts(); }
 
   // Puts the bans that decisions have earned in force.
@@ -24,13 +24,13 @@ class Simulation {
   void forget_expired(Instant now);
 
  private:
-  Directory directory_;
-  std::unique_ptr<Registry> registry_;
+  AccountCache account_cache_;
+  std::unique_ptr<AccountStore> account_store_;
   ActivePolicy policy_;
   DecisionStats stats_;
   AbuseState abuse_;
   AbuseDetector detector_;
-  Decider decider_;
+  RateLimiter limiter_;
 };
 
 }  // namespace headgate::replay

@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
+#include "counters/memory/counter_keys.hpp"
+#include "counters/packing.hpp"
 #include "fleet.hpp"
 #include "shared_servers.hpp"
-#include "store/counters/memory/counter_keys.hpp"
-#include "store/counters/packing.hpp"
 
 namespace headgate::test {
 namespace {

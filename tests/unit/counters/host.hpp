@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/event_loop.hpp"
-#include "store/counters/counters.hpp"
+#include "counters/counters.hpp"
 
 namespace headgate::test {
 

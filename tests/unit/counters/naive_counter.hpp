@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/time.hpp"
-#include "policy/limit.hpp"
+#include "model/limit.hpp"
 
 namespace headgate::test {
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "counters/fallback/over_limit_cache.hpp"
 #include "fleet.hpp"
-#include "store/counters/fallback/over_limit_cache.hpp"
 
 namespace headgate::test {
 namespace {

@@ -8,8 +8,8 @@
 #include <optional>
 #include <set>
 
+#include "algorithms/algorithms.hpp"
 #include "host.hpp"
-#include "limits/algorithms.hpp"
 #include "shared_servers.hpp"
 
 namespace headgate::test {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "base/file_descriptor.hpp"
+#include "config/edge_policy.hpp"
 #include "edge/maps/program.hpp"
-#include "policy/edge_policy.hpp"
 
 namespace headgate {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "headgate/bloom_filter.h"
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate {
 

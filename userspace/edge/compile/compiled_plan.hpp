@@ -6,11 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "config/policy.hpp"
 #include "edge/compile/source_sets.hpp"
 #include "edge/compile/table_image.hpp"
+#include "geo/network_table.hpp"
 #include "headgate/config.h"
-#include "networks/network_table.hpp"
-#include "policy/policy.hpp"
 
 namespace headgate {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "config/policy.hpp"
 #include "edge/compile/source_sets.hpp"
-#include "networks/network_table.hpp"
-#include "policy/policy.hpp"
+#include "geo/network_table.hpp"
 
 namespace headgate {
 

@@ -6,7 +6,7 @@
 
 #include "edge/compile/table_image.hpp"
 #include "headgate/config.h"
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate {
 

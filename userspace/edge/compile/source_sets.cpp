@@ -6,7 +6,7 @@
 
 #include "base/text.hpp"
 #include "edge/compile/compiled_plan.hpp"
-#include "edge/gateways.hpp"
+#include "net/next_hops.hpp"
 
 namespace headgate {
 namespace {
@@ -126,7 +126,7 @@ SourceSets resolve_sources(const EdgePolicy& policy, const NetworkTable& network
   SourceResolver resolver(networks, read, warnings);
   SourceSets sets;
   sets.allow = resolver.resolve(policy.allow);
-  std::vector<Address> gateways = host_gateways();
+  std::vector<Address> gateways = next_hops();
   std::erase_if(gateways, [&](Address gateway) { return sets.allow.contains(gateway); });
   sets.deny = resolver.resolve(policy.deny, std::move(gateways));
   for (const EdgeRule& rule : policy.rules) sets.from.push_back(resolver.resolve(rule.from));

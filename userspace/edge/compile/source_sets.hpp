@@ -4,8 +4,8 @@
 #include <map>
 #include <vector>
 
-#include "networks/address_set.hpp"
-#include "policy/edge_policy.hpp"
+#include "config/edge_policy.hpp"
+#include "net/address_set.hpp"
 
 namespace headgate {
 

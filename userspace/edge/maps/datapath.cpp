@@ -91,7 +91,7 @@ std::unique_ptr<Generation> Datapath::prepare(const CompiledPlan& plan) {
   }
 
   hg_config& config = next->config;
-  // Random, so that it is not that of a program which an interrupted reload left standing by.
+  // Random, so that it is not that of a program which an interrupted reload left state by.
   config.generation = static_cast<__u32>(random_bits()) | 1;
   config.secret = next->buckets->secret();
   for (std::size_t i = 0; i < HG_MAX_LIMITS; ++i)
@@ -137,12 +137,12 @@ void Datapath::abandon() {
   if (pins_ != nullptr) pins_->unpin(kNextBucketsPin);
 }
 
-void Datapath::update_standings(std::span<const PrefixStanding> standings) {
-  prefixes_.update(standings, clock_());
+void Datapath::update_prefix_states(std::span<const PrefixState> prefix_states) {
+  prefixes_.update(prefix_states, clock_());
 }
 
-void Datapath::replace_standings(std::span<const PrefixStanding> standings) {
-  prefixes_.replace(standings, clock_());
+void Datapath::replace_prefix_states(std::span<const PrefixState> prefix_states) {
+  prefixes_.replace(prefix_states, clock_());
 }
 
 void Datapath::maintain() {

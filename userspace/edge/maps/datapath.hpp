@@ -54,8 +54,8 @@ class Datapath {
   [[nodiscard]] const Generation* current() const { return current_.get(); }
   [[nodiscard]] hg_test_run& test_run() const { return *test_run_; }
 
-  void update_standings(std::span<const PrefixStanding> standings);
-  void replace_standings(std::span<const PrefixStanding> standings);
+  void update_prefix_states(std::span<const PrefixState> prefix_states);
+  void replace_prefix_states(std::span<const PrefixState> prefix_states);
   void set_store_peers(std::span<const Address> peers) { store_peers_.replace(peers); }
   void maintain();
 

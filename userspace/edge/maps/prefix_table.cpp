@@ -29,7 +29,7 @@ std::uint64_t monotonic_deadline(std::optional<Instant> deadline, const EdgeTime
   return now.monotonic_ns + std::chrono::nanoseconds(*deadline - now.wall).count();
 }
 
-hg_prefix_state encode_prefix_state(const PrefixStanding& state, const EdgeTime& now) {
+hg_prefix_state encode_prefix_state(const PrefixState& state, const EdgeTime& now) {
   hg_prefix_state encoded{};
   for (const Ban& ban : state.bans) {
     if (ban.scope == BanScope::kRequests) continue;
@@ -80,9 +80,9 @@ PrefixTable::PrefixTable(FileDescriptor map) : map_(std::move(map)) {
   });
 }
 
-void PrefixTable::update(std::span<const PrefixStanding> states, const EdgeTime& now) {
+void PrefixTable::update(std::span<const PrefixState> states, const EdgeTime& now) {
   std::size_t refused = 0;
-  for (const PrefixStanding& state : states) {
+  for (const PrefixState& state : states) {
     const hg_prefix_state encoded = encode_prefix_state(state, now);
     if (end_of(encoded) != 0) {
       refused += !put(state.prefix, encoded) && has_bans(encoded);
@@ -97,10 +97,10 @@ void PrefixTable::update(std::span<const PrefixStanding> states, const EdgeTime&
   }
 }
 
-void PrefixTable::replace(std::span<const PrefixStanding> states, const EdgeTime& now) {
+void PrefixTable::replace(std::span<const PrefixState> states, const EdgeTime& now) {
   std::vector<Prefix> named;
   named.reserve(states.size());
-  for (const PrefixStanding& state : states) named.push_back(state.prefix);
+  for (const PrefixState& state : states) named.push_back(state.prefix);
   std::ranges::sort(named);
   // A narrow ban may be giving way to a wider one, so the new go in before the old go out, if there
   // is room for both.

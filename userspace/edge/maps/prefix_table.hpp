@@ -25,8 +25,8 @@ class PrefixTable {
   [[nodiscard]] int index_fd() const { return index_.fd(); }
 
   // If some bans do not fit, both store the rest and then throw.
-  void update(std::span<const PrefixStanding> states, const EdgeTime& now);
-  void replace(std::span<const PrefixStanding> states, const EdgeTime& now);
+  void update(std::span<const PrefixState> states, const EdgeTime& now);
+  void replace(std::span<const PrefixState> states, const EdgeTime& now);
 
   void forget_expired(std::uint64_t now_ns);
 

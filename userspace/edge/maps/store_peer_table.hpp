@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/file_descriptor.hpp"
-#include "networks/address.hpp"
+#include "net/address.hpp"
 
 namespace headgate {
 

@@ -1,0 +1,1 @@
+headgate_test(accounts headgate_accounts)

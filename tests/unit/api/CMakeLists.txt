@@ -1,1 +1,0 @@
-headgate_test(api headgate_api)

@@ -1,0 +1,1 @@
+headgate_test(base headgate_base)

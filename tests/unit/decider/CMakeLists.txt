@@ -1,1 +1,0 @@
-headgate_test(decider headgate_counters headgate_registry)

@@ -1,0 +1,1 @@
+headgate_test(limiter headgate_limiter headgate_abuse headgate_telemetry headgate_counters)

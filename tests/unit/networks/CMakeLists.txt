@@ -1,4 +1,0 @@
-find_package(ZLIB REQUIRED)
-pkg_check_modules(LIBLOC REQUIRED IMPORTED_TARGET libloc)
-
-headgate_test(networks headgate_networks Boost::json ZLIB::ZLIB PkgConfig::LIBLOC)

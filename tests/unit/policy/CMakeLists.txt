@@ -1,1 +1,0 @@
-headgate_test(policy headgate_policy OpenSSL::Crypto)

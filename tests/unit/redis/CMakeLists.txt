@@ -1,1 +1,0 @@
-headgate_test(redis headgate_redis)

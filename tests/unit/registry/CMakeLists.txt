@@ -1,1 +1,0 @@
-headgate_test(registry headgate_registry)

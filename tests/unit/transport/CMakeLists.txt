@@ -1,0 +1,1 @@
+headgate_test(transport headgate_http headgate_redis)

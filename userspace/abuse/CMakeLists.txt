@@ -1,0 +1,1 @@
+headgate_library(abuse headgate_accounts)

@@ -1,0 +1,2 @@
+headgate_library(accounts headgate_config headgate_redis headgate_sqlite)
+headgate_embed(headgate_accounts append_entry append_entry.lua)

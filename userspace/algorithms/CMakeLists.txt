@@ -1,0 +1,1 @@
+headgate_library(algorithms headgate_model)

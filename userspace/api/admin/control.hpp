@@ -1,0 +1,60 @@
+#pragma once
+
+#include <string>
+
+#include "abuse/anomaly_detector.hpp"
+#include "accounts/managed_account_store.hpp"
+#include "api/admin/control_backend.hpp"
+#include "api/api.hpp"
+#include "transport/http/http.hpp"
+
+namespace headgate {
+
+// What the routes of the control socket work on.
+struct Control {
+  ControlBackend& backend;
+  EventLoop& loop;  // the socket's, on which no route runs
+  const ActivePolicy& policy;
+  const AnomalyDetector& anomalies;
+  AccountCache& account_cache;
+  ManagedAccountStore& account_store;
+  ApiWorker worker;
+};
+
+// Throws HttpError unless a route takes the request, so that no body is read in vain.
+void check_control_head(const HttpRequest& head);
+// Answers one request, once the change is stored and in force.
+void serve_control(Control& control, HttpExchange& exchange);
+
+struct ControlCall {
+  std::string target;  // the decoded rest of the path: an id, a subject or a CIDR
+  json::object query;
+  json::value body;
+};
+
+namespace control_routes {
+
+json::value list_keys(Control& control, const ControlCall& call);
+json::value add_key(Control& control, const ControlCall& call);
+std::string import_keys(Control& control, const ControlCall& call, std::string& body);
+json::value show_key(Control& control, const ControlCall& call);
+json::value change_key(Control& control, const ControlCall& call);
+json::value remove_key(Control& control, const ControlCall& call);
+json::value list_tenants(Control& control, const ControlCall& call);
+json::value set_tenant(Control& control, const ControlCall& call);
+json::value remove_tenant(Control& control, const ControlCall& call);
+
+std::string back_up(Control& control, const ControlCall& call, std::string& body);
+std::string restore(Control& control, const ControlCall& call, std::string& body);
+json::value join_fleet(Control& control, const ControlCall& call);
+
+json::value list_bans(Control& control, const ControlCall& call);
+json::value add_bans(Control& control, const ControlCall& call);
+json::value remove_ban(Control& control, const ControlCall& call);
+
+json::value show_usage(Control& control, const ControlCall& call);
+json::value reset_usage(Control& control, const ControlCall& call);
+json::value list_anomalies(Control& control, const ControlCall& call);
+
+}  // namespace control_routes
+}  // namespace headgate

@@ -1,0 +1,96 @@
+// The control routes that show or clear what callers have used.
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <cmath>
+#include <future>
+
+#include "api/admin/control.hpp"
+#include "base/text.hpp"
+
+namespace headgate::control_routes {
+namespace {
+
+json::value usage_json(const Decision& decision) {
+  json::array limits;
+  for (const LimitStatus& status : decision.limits) {
+    const Limit& limit = *status.limit;
+    limits.push_back({{"name", limit.name},
+                      {"route", text_or_null(status.route)},
+                      {"unit", text_or_null(limit.unit)},
+                      {"limit", limit.burst},
+                      {"used", limit.burst - status.remaining},
+                      {"remaining", status.remaining},
+                      {"reset", ceil_seconds(status.reset_after)}});
+  }
+  return {{"subject", decision.subject},
+          {"tier", text_or_null(decision.tier)},
+          {"degraded", decision.degraded},
+          {"limits", std::move(limits)}};
+}
+
+// A limiter belongs to its worker's thread, so the question goes there and this thread waits.
+json::value ask_limiter(const ApiWorker& worker, decltype(&RateLimiter::usage) question,
+                        const std::string& subject) {
+  const auto answer = std::make_shared<std::promise<json::value>>();
+  auto answered = answer->get_future();
+  worker.loop->post([=] {
+    try {
+      (worker.limiter->*question)(subject, [answer](const Decision& decision) {
+        answer->set_value(decision.result == Result::kUnavailable ? json::value()
+                                                                  : usage_json(decision));
+      });
+    } catch (const std::exception&) {
+      answer->set_exception(std::current_exception());
+    }
+  });
+  json::value usage = answered.get();
+  if (usage.is_null()) throw StoreUnavailable("the store does not answer; see `headgate status`");
+  return usage;
+}
+
+// An id that is not stored and has no use may be a secret, pasted by mistake.
+json::value shown_subject(const json::value& usage, const AccountCache& account_cache) {
+  const std::string_view subject = usage.at("subject").as_string();
+  const std::string_view kind = subject.substr(0, subject.find(':') + 1);
+  const std::string_view id = subject.substr(kind.size());
+  const bool has_use =
+      std::ranges::any_of(usage.at("limits").as_array(),
+                          [](const json::value& limit) { return limit.at("used") != 0; });
+  const bool is_known = kind == "ip:" || kind == "target:" || has_use ||
+                        (kind == "key:" && account_cache.key_by_id(id)) ||
+                        (kind == "tenant:" && account_cache.tier_of_tenant(id));
+  if (is_known || !may_be_secret(id)) return usage.at("subject");
+  return json::value(std::string(kind) + quote_unless_secret(id));
+}
+
+}  // namespace
+
+json::value show_usage(Control& control, const ControlCall& call) {
+  json::value usage = ask_limiter(control.worker, &RateLimiter::usage, call.target);
+  usage.at("subject") = shown_subject(usage, control.account_cache);
+  return usage;
+}
+
+json::value reset_usage(Control& control, const ControlCall& call) {
+  const json::value subject = show_usage(control, call).at("subject");
+  ask_limiter(control.worker, &RateLimiter::reset, call.target);
+  spdlog::info("counters reset subject={}", quote(subject.as_string()));
+  json::value usage = ask_limiter(control.worker, &RateLimiter::usage, call.target);
+  usage.at("subject") = subject;
+  return usage;
+}
+
+json::value list_anomalies(Control& control, const ControlCall& /*call*/) {
+  json::array anomalies;
+  for (const Anomaly& anomaly : control.anomalies.flagged()) {
+    anomalies.push_back({{"subject", anomaly.subject},
+                         {"normal_per_minute", std::llround(anomaly.normal_per_minute)},
+                         {"current_per_minute", std::llround(anomaly.current_per_minute)},
+                         {"since", format_instant(anomaly.since)}});
+  }
+  return json::object{{"anomalies", std::move(anomalies)}};
+}
+
+}  // namespace headgate::control_routes

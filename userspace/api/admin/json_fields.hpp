@@ -1,0 +1,34 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/json.hpp"
+
+namespace headgate {
+
+// The members of a control request. Whatever is wrong with them throws an HttpError that names
+// the member.
+class JsonFields {
+ public:
+  // A member that is not `known` is refused: a misspelt one must not quietly do nothing.
+  JsonFields(const json::value& object, std::initializer_list<std::string_view> known);
+
+  // Null reads as empty text. Control characters and overlong text are refused.
+  [[nodiscard]] std::optional<std::string> text(std::string_view name) const;
+  [[nodiscard]] std::string required_text(std::string_view name) const;
+  // False if it is absent or null.
+  [[nodiscard]] bool flag(std::string_view name) const;
+  [[nodiscard]] const json::array& list(std::string_view name) const;
+  [[nodiscard]] bool has(std::string_view name) const { return object_->contains(name); }
+
+ private:
+  const json::object* object_;
+};
+
+// The same checks, for text that came in the path.
+void check_control_text(std::string_view name, std::string_view text);
+
+}  // namespace headgate

@@ -1,0 +1,106 @@
+#include "config/context.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/number.hpp"
+#include "base/text.hpp"
+
+namespace headgate::config {
+namespace {
+
+constexpr std::size_t kMaxSmallFileBytes = 1 << 20;
+constexpr std::size_t kMaxAddressFileBytes = 16 << 20;
+constexpr std::size_t kMaxSecretBytes = 4096;
+
+}  // namespace
+
+void Context::warn(const Location& where, std::string_view message) const {
+  warnings.push_back(fmt::format("{}: {}", to_string(where), message));
+}
+
+std::filesystem::path Context::path(const Value& value, std::string_view written) const {
+  const bool has_control = std::ranges::any_of(written, [](unsigned char c) { return c < ' '; });
+  if (written.empty() || has_control || written.starts_with("-----"))
+    value.fail(fmt::format("{} needs the path of a file here", value.key()));
+  std::filesystem::path path = folder;
+  for (const auto& part : std::filesystem::path(written)) {
+    if (part != ".") path /= part;
+  }
+  return path;
+}
+
+const std::string& Context::file(const Value& value) const {
+  const std::filesystem::path named = path(value, value.text());
+  files.named().credentials.emplace(named, value.key());
+  return *value.parse([&](std::string_view) { return &files.read(named, kMaxSmallFileBytes); });
+}
+
+std::string Context::secret(const Value& value) const {
+  std::string_view text = file(value);
+  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  text = trim(text);
+  if (text.empty()) value.fail(fmt::format("{} is empty", value.quoted()));
+  if (text.size() > kMaxSecretBytes ||
+      std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
+    value.fail(fmt::format("{} is not one line of text of at most {} bytes", value.quoted(),
+                           kMaxSecretBytes),
+               "keep the secret alone in the file, as UTF-8");
+  }
+  return std::string(text);
+}
+
+std::string Context::tier(const Value& value, std::string_view name) const {
+  if (std::ranges::find(tier_names, name) == tier_names.end())
+    value.fail(fmt::format("there is no tier {}", quote(name)), suggest(name, tier_names));
+  return std::string(name);
+}
+
+AddressSet Context::addresses(const std::vector<Value>& items) const {
+  std::vector<Range> ranges;
+  for (const Value& item : items) {
+    const auto add = [&](const SourceEntry& entry, std::string_view text, const auto& place) {
+      if (const auto* range = std::get_if<Range>(&entry)) return ranges.push_back(*range);
+      throw InputError(place(), fmt::format("{} takes addresses, not {}", item.key(), quote(text)),
+                       "ASNs and countries work only in the lists under edge");
+    };
+    const auto written = after_prefix(item.text(), "file:");
+    if (!written) {
+      add(item.parse(parse_source_entry), item.text(), [&] { return item.where(); });
+      continue;
+    }
+    const std::string named = path(item, *written).string();
+    const std::string& bytes =
+        *item.parse([&](std::string_view) { return &files.read(named, kMaxAddressFileBytes); });
+    files.named().lists[named] = parse_source_list(
+        bytes, named, [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
+          add(entry, text, [&] { return Location{.file = named, .line = line}; });
+        });
+  }
+  return AddressSet(std::move(ranges));
+}
+
+std::optional<std::string_view> after_prefix(std::string_view text, std::string_view prefix) {
+  if (!equal_ignoring_case(text.substr(0, prefix.size()), prefix)) return std::nullopt;
+  return trim(text.substr(prefix.size()));
+}
+
+std::vector<PortRange> read_ports(const Value& list) {
+  std::vector<PortRange> ports;
+  for (const Value& item : list.items(1024)) {
+    const std::string_view text = item.text();
+    const std::size_t dash = text.find('-');
+    const auto first = parse_port(trim(text.substr(0, dash)));
+    const auto last =
+        dash == std::string_view::npos ? first : parse_port(trim(text.substr(dash + 1)));
+    if (!first || !last || *first > *last) {
+      item.fail(fmt::format("{} is not a port or a range of ports", item.quoted()),
+                "write a list of numbers up to 65535, such as [80, 443, 8000-8099]");
+    }
+    ports.push_back({*first, *last});
+  }
+  return ports;
+}
+
+}  // namespace headgate::config

@@ -1,0 +1,3 @@
+headgate_library(counters headgate_algorithms headgate_config headgate_redis headgate_sqlite)
+headgate_embed(headgate_counters counters_script ../algorithms/algorithms.lua
+               redis/records.lua redis/write_back.lua redis/operations.lua)

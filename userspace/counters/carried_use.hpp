@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "algorithms/live_counter.hpp"
+
+// Use that was counted in one place, on its way into a counter in another.
+namespace headgate {
+
+// Release 0.1.0 counted the users of all tenants under subjects that begin with this.
+inline constexpr std::string_view kFormerSubjectPrefix = "user:";
+
+// The id under which that use is set aside, once the subject's own counter moves on.
+inline std::uint64_t former_use_id(std::uint64_t counter_id) { return counter_id + (16ULL << 56); }
+
+struct CarriedUse {
+  // The values are stored, and write_back.lua knows them.
+  enum class Origin : std::uint8_t {
+    kRedis = 0,  // or a former subject: several hosts may bring it
+    kMemoryStore = 1,
+    kBackup = 2,
+  };
+  Counter counter;
+  Origin origin = Origin::kRedis;
+  Instant as_of;  // a reset from then on voids it
+
+  bool operator==(const CarriedUse& other) const {
+    return counter.state == other.counter.state && origin == other.origin && as_of == other.as_of;
+  }
+};
+
+// Whether `snapshot` is live and holds more use than `counter`, as far as that shows without a
+// limit.
+bool exceeds(const Counter& snapshot, const Counter& counter, Instant now);
+
+}  // namespace headgate

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/event_loop.hpp"
+#include "config/policy.hpp"
+#include "counters/health.hpp"
+#include "model/counter_store.hpp"
+#include "transport/sqlite/state_database.hpp"
+
+namespace headgate {
+
+// Whose time the counters in Redis go by.
+enum class TimeSource : std::uint8_t { kRedis, kClockForTests };
+
+// The counters of one process, in memory or in Redis. It starts no thread. Any thread may call.
+class Counters {
+ public:
+  // With no database, nothing outlives the process.
+  Counters(const StorePolicy& policy, StateDatabase* database, Clock clock,
+           TimeSource time_source = TimeSource::kRedis);
+  ~Counters();
+
+  // One for each thread that decides. It must not outlive this object or the loop.
+  std::unique_ptr<CounterStore> store_for(EventLoop& loop);
+
+  // Frees expired counters, and writes the quotas that have changed to the database. Called every
+  // second or two, and at exit.
+  void save();
+
+  // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
+  // Redis is down.
+  [[nodiscard]] std::string export_quotas();
+  // Throws std::runtime_error unless import_quotas() would accept these bytes.
+  static void check_quotas(std::string_view bytes);
+  // Raises each quota to at least the exported use, so doing it again changes nothing. Throws,
+  // having changed nothing, on bad bytes or if Redis is down.
+  void import_quotas(std::string_view bytes);
+
+  // Until resume(), nothing is sent to Redis, which counts as down for this reason. Neither has any
+  // effect on the memory store.
+  void suspend(const std::string& reason);
+  void resume();
+  // Forgets all that this host would write to Redis, before it joins another fleet.
+  void discard_quotas();
+
+  [[nodiscard]] CountersHealth health() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace headgate

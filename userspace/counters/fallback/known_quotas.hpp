@@ -1,0 +1,109 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include <boost/container/small_vector.hpp>
+
+#include "counters/carried_use.hpp"
+#include "counters/fallback/limit_copies.hpp"
+#include "counters/health.hpp"
+#include "counters/memory/counter_table.hpp"
+
+namespace headgate {
+
+struct KnownQuota {
+  const Limit* limit = nullptr;
+  // As Redis last showed it, so without what the backlog holds. After a reset it is live and empty.
+  Counter counter;
+  std::vector<CarriedUse> carried;  // which Redis has yet to confirm
+  Instant seen_at;
+  bool former_use_read = false;
+};
+
+// The quotas that this host would write back if Redis lost them, with their subjects' names, within
+// a number of bytes. Any thread may call.
+class KnownQuotas {
+ public:
+  using Quotas = boost::container::small_vector<KnownQuota, 1>;
+  using Visitor = std::function<void(std::string_view subject, std::span<const KnownQuota>)>;
+  static constexpr std::size_t kShards = 16;
+
+  // A place in a round of all subjects.
+  struct Cursor {
+    std::size_t shard = 0;
+    std::size_t position = 0;
+  };
+
+  KnownQuotas(std::size_t max_bytes, LimitCopies& limits);
+
+  [[nodiscard]] Quotas find(std::string_view subject) const;
+  // Takes what Redis showed at that instant, having been sent `confirmed`. False if a later value
+  // is known already.
+  bool update(std::string_view subject, const Limit& limit, const Counter& counter,
+              std::span<const CarriedUse> confirmed, Rank rank, Instant at);
+  void add_carried(std::string_view subject, const Limit& limit, const CarriedUse& use);
+  [[nodiscard]] bool is_former_use_read(std::string_view subject, const Limit& limit) const;
+  void note_former_use_read(std::string_view subject, const Limit& limit);
+
+  // Fewer than asked for only at the end of a round, and then the cursor starts again.
+  std::vector<std::string> next_subjects(Cursor& cursor, std::size_t at_most) const;
+  [[nodiscard]] std::size_t size() const;
+
+  // For the state database. An entry that has gone needs no record: an old value does no harm.
+  void take_changes(std::size_t shard, const Visitor& visit);
+  void visit_all(std::size_t shard, const Visitor& visit) const;
+  void restore(std::string_view subject, Quotas quotas, Instant now);
+
+  void sweep(Instant now);
+  void clear();
+  // Adds its counts.
+  void report(CountersHealth& health) const;
+
+ private:
+  struct Entry {
+    Quotas quotas;
+    std::size_t position = 0;  // of its slot
+  };
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;  // NOLINT(readability-identifier-naming)
+  };
+  using Entries = std::unordered_map<std::string, Entry, TextHash, std::equal_to<>>;
+  // What saving, sweeping and eviction look at, side by side.
+  struct Slot {
+    Entries::value_type* entry = nullptr;
+    Instant expires_at;
+    std::uint32_t bytes = 0;
+    Rank rank = 0;
+    bool saved = false;
+  };
+  struct alignas(64) Shard {
+    mutable std::mutex mutex;
+    Entries entries;
+    std::vector<Slot> slots;
+    std::size_t bytes = 0;
+    std::size_t hand = 0;  // goes round the slots, for eviction
+
+    Entry& entry_for(std::string_view subject);
+    void remove(std::size_t position);
+  };
+
+  [[nodiscard]] static std::size_t shard_index(std::string_view subject);
+  KnownQuota& quota_in(Entry& entry, const Limit& limit);
+  // Brings the slot up to date. It may remove any entry, this one included.
+  void note_change(Shard& shard, const Entry& entry);
+
+  std::size_t max_shard_bytes_;
+  LimitCopies& limits_;
+  std::array<Shard, kShards> shards_;
+};
+
+}  // namespace headgate

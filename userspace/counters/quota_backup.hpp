@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "counters/log_entries.hpp"
+#include "counters/memory/memory_counters.hpp"
+#include "counters/redis/stored_subject.hpp"
+
+// The quotas' part of a backup. Those from Redis have their subjects' names; those from the memory
+// store have only hashes, and come with the secrets of these.
+namespace headgate {
+
+class QuotaBackupWriter {
+ public:
+  QuotaBackupWriter();
+
+  // With `in_use` false, only for the sake of what waits there under retired secrets.
+  void add_table(const MemoryCounters& counters, bool in_use);
+  void add_named(std::string_view subject, const StoredCounter& quota);
+  [[nodiscard]] std::string finish() &&;
+
+ private:
+  std::string bytes_;
+};
+
+struct QuotaBackupVisitor {
+  std::function<void(const RetiredSecret&)> secret;
+  std::function<void(const HashedCounter&)> hashed;
+  std::function<void(std::string_view subject, StoredCounter)> named;
+};
+// Skips the kinds that have no visitor. Throws std::runtime_error on bytes that no writer made.
+void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
+
+// Each of these quotas is carried over when its subject is next seen.
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
+void restore_named_quotas(std::string_view bytes, MemoryCounters& counters);
+
+}  // namespace headgate

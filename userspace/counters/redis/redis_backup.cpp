@@ -1,0 +1,181 @@
+#include "counters/redis/redis_backup.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/event_loop.hpp"
+#include "base/text.hpp"
+#include "counters/redis/batcher.hpp"
+#include "model/counter_store.hpp"
+
+namespace headgate {
+namespace {
+
+constexpr Micros kBackupTimeout = std::chrono::seconds(5);
+constexpr std::size_t kSubjectsPerPage = 128;
+
+// A connection whose calls the calling thread waits for.
+class BackupConnection {
+ public:
+  // Writes a probe, so that what follows is not begun on a Redis that cannot finish it.
+  explicit BackupConnection(RedisState& shared) : shared_(shared), batcher_(loop_, shared) {
+    const IdempotentWrite probe{.id = TicketNumber::of_new_issuer().id(),
+                                .expires_at = shared.fallback.local.now() + kBackupTimeout};
+    run_all(1, [&](std::size_t) {
+      return RedisOperation{.verb = RedisOperation::Verb::kAdjust,
+                            .write = &probe,
+                            .marker_key = shared.keys.marker(MarkerKind::kWrite, probe.id, {})};
+    });
+  }
+
+  [[nodiscard]] redis::Client& client() { return batcher_.client(); }
+
+  // Returns an error of Redis's own, and throws on the others.
+  redis::Reply command(std::uint16_t slot, std::vector<std::string> words) {
+    redis::Reply answer;
+    client().command_at_slot(slot, std::move(words), kBackupTimeout, [&](redis::Reply reply) {
+      answer = std::move(reply);
+      loop_.stop();
+    });
+    loop_.run();
+    if (answer.kind > redis::Reply::Kind::kError) throw std::runtime_error(answer.text);
+    return answer;
+  }
+
+  template <typename MakeOperation>
+  void run_all(std::size_t count, const MakeOperation& make) {
+    const bool was_clustered = shared_.keys.clustered();
+    if (try_all(count, make)) return;
+    if (was_clustered != shared_.keys.clustered() && try_all(count, make)) return;
+    CountersHealth health;
+    shared_.fallback.health.report(health);
+    throw std::runtime_error("Redis is away: " + printable(health.failure));
+  }
+
+  void copy_subjects(const std::vector<std::string>& subjects, QuotaBackupWriter& writer) {
+    std::size_t unanswered = subjects.size();
+    std::string failure;
+    const Instant now = shared_.fallback.local.now();
+    for (const std::string& subject : subjects) {
+      const std::string key = shared_.keys.subject(subject);
+      client().command(key, {"GET", key}, kBackupTimeout, [&, now](const redis::Reply& reply) {
+        if (reply.failed()) {
+          failure = reply.text;
+        } else {
+          for (const StoredCounter& quota :
+               quotas_in(parse_stored_subject(reply.text), subject, now))
+            writer.add_named(subject, quota);
+        }
+        if (--unanswered == 0) loop_.stop();
+      });
+    }
+    if (unanswered > 0) loop_.run();
+    if (!failure.empty()) throw std::runtime_error(printable(failure));
+  }
+
+ private:
+  template <typename MakeOperation>
+  bool try_all(std::size_t count, const MakeOperation& make) {
+    std::size_t unanswered = count;
+    bool all_done = true;
+    for (std::size_t index = 0; index < count; ++index) {
+      RedisOperation operation = make(index);
+      operation.done = [&](RemoteOutcome outcome, const ChargeResult&) {
+        all_done = all_done && outcome == RemoteOutcome::kDone;
+        if (--unanswered == 0) loop_.stop();
+      };
+      const std::uint16_t slot = operation.marker_key.empty()
+                                     ? shared_.keys.slot_of_subject(operation.subject)
+                                     : shared_.keys.slot_of_key(operation.marker_key);
+      batcher_.submit(slot, std::move(operation),
+                      std::chrono::steady_clock::now() + kBackupTimeout);
+    }
+    if (unanswered > 0) loop_.run();
+    return all_done;
+  }
+
+  RedisState& shared_;
+  EventLoop loop_;
+  Batcher batcher_;
+};
+
+// False if this user may not SCAN.
+bool copy_all_subjects(BackupConnection& connection, const RedisKeys& keys,
+                       QuotaBackupWriter& writer) {
+  std::string pattern;
+  for (const char letter : keys.subject_prefix()) pattern.append({'\\', letter});
+  pattern += '*';
+  for (const std::uint16_t slot : connection.client().slots_of_primaries()) {
+    std::string cursor = "0";
+    do {
+      const redis::Reply page =
+          connection.command(slot, {"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"});
+      if (page.is_error("NOPERM")) return false;
+      if (page.elements.size() != 2)
+        throw std::runtime_error("Redis did not list its keys: " + printable(page.text));
+      cursor = page.elements[0].text;
+      std::vector<std::string> subjects;
+      for (const redis::Reply& key : page.elements[1].elements) {
+        if (auto subject = keys.subject_of_key(key.text)) subjects.push_back(*std::move(subject));
+      }
+      connection.copy_subjects(subjects, writer);
+    } while (cursor != "0");
+  }
+  return true;
+}
+
+}  // namespace
+
+void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer) {
+  BackupConnection connection(shared);
+  const auto for_each_page_of_known = [&shared](const auto& visit) {
+    KnownQuotas::Cursor cursor;
+    for (bool more = true; more;) {
+      const std::vector<std::string> subjects =
+          shared.fallback.known.next_subjects(cursor, kSubjectsPerPage);
+      visit(subjects);
+      more = subjects.size() == kSubjectsPerPage;
+    }
+  };
+  // Redis first gets what it lacks.
+  for_each_page_of_known([&connection](const std::vector<std::string>& subjects) {
+    connection.run_all(subjects.size(), [&subjects](std::size_t index) {
+      return RedisOperation{.verb = RedisOperation::Verb::kVerify, .subject = subjects[index]};
+    });
+  });
+  if (copy_all_subjects(connection, shared.keys, writer)) return;
+  spdlog::warn("the backup has only the quotas that this host knows: give its Redis user +scan");
+  for_each_page_of_known([&](const std::vector<std::string>& subjects) {
+    connection.copy_subjects(subjects, writer);
+  });
+}
+
+void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
+  BackupConnection connection(shared);
+  std::vector<std::pair<std::string_view, StoredCounter>> page;
+  const auto send_page = [&] {
+    connection.run_all(page.size(), [&page](std::size_t index) {
+      return RedisOperation{.verb = RedisOperation::Verb::kVerify,
+                            .subject = page[index].first,
+                            .restored = {&page[index].second, 1}};
+    });
+    for (const auto& [subject, quota] : std::exchange(page, {})) {
+      const ShardedTable& table = shared.fallback.local.table;
+      table.raise(table.key_of(subject, quota.id), quota.counter, kFullRank);
+    }
+  };
+  const auto add = [&](std::string_view subject, StoredCounter quota) {
+    page.emplace_back(subject, std::move(quota));
+    if (page.size() == kSubjectsPerPage) send_page();
+  };
+  read_quota_backup(bytes, {.named = add});
+  send_page();
+}
+
+}  // namespace headgate

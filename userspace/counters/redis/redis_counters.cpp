@@ -1,0 +1,213 @@
+#include "counters/redis/redis_counters.hpp"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "counters/redis/batcher.hpp"
+#include "counters/redis/eviction_policy.hpp"
+#include "counters/redis/stored_subject.hpp"
+
+namespace headgate {
+namespace {
+
+RemoteCounters::Charged without_result(RemoteCounters::Done done) {
+  return [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) { done(outcome); };
+}
+
+Micros time_left(Deadline deadline) {
+  return std::chrono::floor<Micros>(deadline - std::chrono::steady_clock::now());
+}
+
+class RedisCounters final : public RemoteCounters {
+ public:
+  RedisCounters(EventLoop& loop, RedisState& shared)
+      : shared_(shared), keys_(shared.keys), batcher_(loop, shared) {
+    if (!shared.has_policy_check.exchange(true))
+      policy_check_.emplace(batcher_.client(), shared.fallback.health);
+  }
+  ~RedisCounters() override {
+    if (policy_check_) shared_.has_policy_check = false;
+  }
+
+  [[nodiscard]] bool is_partitioned() const override { return keys_.clustered(); }
+  [[nodiscard]] std::uint32_t partition_of(std::string_view subject) const override {
+    return keys_.slot_of_subject(subject);
+  }
+  [[nodiscard]] bool is_down(std::string_view subject) const override {
+    return batcher_.client().down(keys_.slot_of_subject(subject));
+  }
+  Connection poll() override {
+    if (policy_check_) policy_check_->tick();
+    return {batcher_.client().up(), batcher_.client().last_failure()};
+  }
+
+  void charge(const ChargeRequest& request, TicketNumber ticket, Deadline deadline,
+              Charged done) override;
+  void forget_idempotency_key(const ChargeRequest& request, Deadline deadline) override {
+    static const ChargeRequest nothing{.wants_ticket = false};
+    submit(request.charges.front().subject, deadline,
+           {.verb = Verb::kReset,
+            .request = &nothing,
+            .marker_key = idempotency_marker(request),
+            .done = without_result([](RemoteOutcome) {})});
+  }
+  void reset(const ChargeRequest& request, Deadline deadline, Done done) override {
+    submit(request.charges.front().subject, deadline,
+           {.verb = Verb::kReset, .request = &request, .done = without_result(std::move(done))});
+  }
+  void write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done) override;
+  void find_settlement(const TicketNumber& ticket, Deadline deadline, Done done) override {
+    const std::string key = keys_.marker(MarkerKind::kTicket, ticket.id(), {});
+    batcher_.client().command(
+        key, {"GET", key}, time_left(deadline),
+        [done = std::move(done)](const redis::Reply& reply) {
+          if (reply.failed()) return done(RemoteOutcome::kNotRun);
+          done(reply.text.empty() ? RemoteOutcome::kDone : RemoteOutcome::kSettledByAnother);
+        });
+  }
+  void verify(std::string_view subject, Deadline deadline, Done done) override {
+    submit(subject, deadline,
+           {.verb = Verb::kVerify, .subject = subject, .done = without_result(std::move(done))});
+  }
+
+ private:
+  using Verb = RedisOperation::Verb;
+
+  void submit(std::string_view subject, Deadline deadline, RedisOperation operation) {
+    batcher_.submit(keys_.slot_of_subject(subject), std::move(operation), deadline);
+  }
+  [[nodiscard]] std::string idempotency_marker(const ChargeRequest& request) const {
+    if (request.idempotency_key.empty()) return {};
+    return keys_.marker(MarkerKind::kRepeat, request.idempotency_key,
+                        request.charges.front().subject);
+  }
+  void take_former_use(const Charge& charge, std::string_view value);
+  void adjust(const std::shared_ptr<IdempotentWrite>& write,
+              std::span<const Adjustment> adjustments, std::string marker_key, Deadline deadline,
+              Done done);
+  void adjust_by_slot(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done);
+
+  RedisState& shared_;
+  const RedisKeys& keys_;
+  Batcher batcher_;
+  std::optional<EvictionPolicyCheck> policy_check_;
+};
+
+// A former subject is read first: once for each quota and host, for as long as the quota is in use.
+void RedisCounters::charge(const ChargeRequest& request, TicketNumber ticket, Deadline deadline,
+                           Charged done) {
+  struct Waiting {
+    RedisOperation operation;
+    std::size_t unanswered = 0;
+  };
+  RedisOperation operation{.request = &request,
+                           .ticket = ticket,
+                           .marker_key = idempotency_marker(request),
+                           .done = std::move(done)};
+  const std::string& subject = request.charges.front().subject;
+  const auto lacks_former_use = [&fallback = shared_.fallback](const Charge& charge) {
+    return !charge.former_subject.empty() && is_quota(*charge.limit) &&
+           !fallback.health.suspended() &&
+           !fallback.known.is_former_use_read(charge.subject, *charge.limit);
+  };
+  const auto first = std::ranges::find_if(request.charges, lacks_former_use);
+  if (first == request.charges.end()) return submit(subject, deadline, std::move(operation));
+
+  const auto waiting = std::make_shared<Waiting>(Waiting{std::move(operation)});
+  for (const Charge& charge : request.charges) {
+    if (&charge != &*first && !lacks_former_use(charge)) continue;
+    ++waiting->unanswered;
+    const std::string key = keys_.subject(charge.former_subject);
+    auto replied = [this, &charge, &subject, deadline, waiting](const redis::Reply& reply) {
+      if (!reply.failed()) take_former_use(charge, reply.text);
+      if (--waiting->unanswered == 0) submit(subject, deadline, std::move(waiting->operation));
+    };
+    batcher_.client().command(key, {"GET", key}, time_left(deadline), std::move(replied));
+  }
+}
+
+void RedisCounters::take_former_use(const Charge& charge, std::string_view value) {
+  const Limit& limit = *charge.limit;
+  KnownQuotas& known = shared_.fallback.known;
+  const StoredSubject records = parse_stored_subject(value);
+  const Counter* former = former_use_in(records, limit.counter_id);
+  if (former != nullptr && former->state.expires_at > shared_.clock.now())
+    known.add_carried(charge.subject, limit,
+                      {*former, CarriedUse::Origin::kRedis, former->state.at});
+  known.note_former_use_read(charge.subject, limit);
+}
+
+void RedisCounters::write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline,
+                          Done done) {
+  auto finished = [this, write, deadline, done = std::move(done)](RemoteOutcome outcome) {
+    if (outcome == RemoteOutcome::kRepartitioned) return this->write(write, deadline, done);
+    done(outcome);
+  };
+  if (!write->ticket && !write->adjustments.empty())
+    return adjust_by_slot(write, deadline, std::move(finished));
+  std::string marker_key = write->ticket
+                               ? keys_.marker(MarkerKind::kTicket, write->ticket->id(), {})
+                               : keys_.marker(MarkerKind::kWrite, write->id, {});
+  if (!keys_.clustered() || write->adjustments.empty())
+    return adjust(write, write->adjustments, std::move(marker_key), deadline, std::move(finished));
+  // The ticket lies in a slot of its own, so it is claimed first.
+  adjust(write, {}, std::move(marker_key), deadline,
+         [this, write, deadline, finished](RemoteOutcome outcome) {
+           if (outcome != RemoteOutcome::kDone) return finished(outcome);
+           adjust_by_slot(write, deadline, finished);
+         });
+}
+
+void RedisCounters::adjust(const std::shared_ptr<IdempotentWrite>& write,
+                           std::span<const Adjustment> adjustments, std::string marker_key,
+                           Deadline deadline, Done done) {
+  const std::uint16_t slot = keys_.slot_of_key(marker_key);
+  // On a cluster the marker must last, to tell a second attempt from another's settlement.
+  const bool has_bit = write->ticket && !keys_.clustered();
+  batcher_.submit(slot,
+                  {.verb = Verb::kAdjust,
+                   .write = write.get(),
+                   .adjustments = adjustments,
+                   .marker_key = std::move(marker_key),
+                   .ticket_bitmap_key = has_bit ? keys_.ticket_bitmap(*write->ticket) : "",
+                   .done = [write, done = std::move(done)](RemoteOutcome outcome,
+                                                           const ChargeResult&) { done(outcome); }},
+                  deadline);
+}
+
+void RedisCounters::adjust_by_slot(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline,
+                                   Done done) {
+  struct Progress {
+    Done done;
+    std::size_t unanswered = 0;
+    RemoteOutcome worst = RemoteOutcome::kDone;
+  };
+  const auto progress = std::make_shared<Progress>(Progress{std::move(done)});
+  const auto slot_of = [this](const Adjustment& item) {
+    return keys_.slot_of_subject(item.subject);
+  };
+  // Stable, so that every attempt names the same markers.
+  std::ranges::stable_sort(write->adjustments, {}, slot_of);
+  for (std::span<const Adjustment> rest = write->adjustments; !rest.empty();) {
+    const auto end = std::ranges::upper_bound(rest, slot_of(rest.front()), {}, slot_of);
+    ++progress->unanswered;
+    adjust(write, {rest.begin(), end},
+           keys_.marker(MarkerKind::kWrite, write->id, rest.front().subject), deadline,
+           [progress](RemoteOutcome outcome) {
+             progress->worst = std::max(progress->worst, outcome);
+             if (--progress->unanswered == 0) progress->done(progress->worst);
+           });
+    rest = {end, rest.end()};
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<RemoteCounters> connect_to_redis(EventLoop& loop, RedisState& shared) {
+  return std::make_unique<RedisCounters>(loop, shared);
+}
+
+}  // namespace headgate

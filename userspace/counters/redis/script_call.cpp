@@ -1,0 +1,224 @@
+#include "counters/redis/script_call.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "algorithms/algorithms.hpp"
+#include "counters/packing.hpp"
+
+namespace headgate {
+namespace {
+
+// Redis serves nobody else during a script. This keeps one to about a millisecond.
+constexpr std::size_t kMaxOperationsPerCall = 128;
+constexpr std::size_t kMaxKeysPerCall = 256;
+
+// These follow operations.lua.
+constexpr std::size_t kTimesOffset = 1;
+constexpr std::size_t kHeadBytes = 7;
+constexpr std::int64_t kReported = -1;
+constexpr Instant kAfterEveryReset{Micros(std::int64_t{1} << 53)};
+
+std::uint8_t script_kind_of(const Limit& limit) {
+  switch (limit.algorithm) {
+    case Algorithm::kFixedWindow:
+      return limit.period.calendar_month ? 2 : 0;
+    case Algorithm::kTokenBucket:
+    case Algorithm::kLeakyBucket:
+      return 1;
+    case Algorithm::kSlidingWindow:
+      return 3;
+    case Algorithm::kSlidingLog:
+    case Algorithm::kConcurrency:
+      break;
+  }
+  return 4;
+}
+
+std::int64_t condition_of(const Charge& charge, const ChargeRequest& request) {
+  if (request.reported) return kReported;
+  if (!has_max_delay(charge, request)) return 0;
+  return std::clamp(*request.max_delay, Micros(), kLongestWait).count() + 1;
+}
+
+}  // namespace
+
+const redis::Script& ScriptCall::script() {
+  static const redis::Script instance(
+#include "counters_script.inc"
+  );
+  return instance;
+}
+
+bool ScriptCall::full() const {
+  return waiters_.size() >= kMaxOperationsPerCall || keys_.size() >= kMaxKeysPerCall;
+}
+
+void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
+  Waiter& waiter = waiters_.emplace_back(Waiter{.operation = std::move(operation)});
+  const RedisOperation& added = waiter.operation;
+  const std::size_t offset = program_.size();
+  const bool charging = added.verb == RedisOperation::Verb::kCharge;
+  const std::uint16_t times = charging && added.request->dry_run ? 0 : 1;
+  bool mergeable = charging && times == 1 && added.marker_key.empty();
+  if (added.verb == RedisOperation::Verb::kVerify) {
+    add_head(added, times, 0);
+    waiter.subjects.push_back(position_of_subject(added.subject, names));
+  } else if (added.verb == RedisOperation::Verb::kAdjust) {
+    add_head(added, times, added.adjustments.size());
+    for (const Adjustment& item : added.adjustments) {
+      const bool frees_slot = item.limit->algorithm == Algorithm::kConcurrency;
+      add_item(waiter, *item.limit, item.subject, frees_slot ? -1 : item.change, item.receipt,
+               names);
+    }
+  } else {
+    add_head(added, times, added.request->charges.size());
+    for (const Charge& item : added.request->charges) {
+      const std::int64_t condition = condition_of(item, *added.request);
+      mergeable = mergeable && condition == 0;
+      add_item(waiter, *item.limit, item.subject, amount_to_take(item), condition, names);
+    }
+  }
+  if (mergeable && merge_last_step(waiter, offset)) return;
+  waiter.step = static_cast<Position>(steps_.size());
+  steps_.push_back({.offset = offset, .times = times});
+  if (!charging) first_mergeable_step_ = steps_.size();
+}
+
+void ScriptCall::add_head(const RedisOperation& operation, std::uint16_t times,
+                          std::size_t item_count) {
+  const bool marked = !operation.marker_key.empty();
+  pack(program_, operation.verb);
+  pack(program_, times);
+  pack<Position>(program_, marked ? position_of_marker(operation.marker_key) + 1 : 0);
+  pack(program_, static_cast<std::uint16_t>(item_count));
+  if (!marked) return;
+  const IdempotentWrite* write = operation.write;
+  if (write == nullptr) {
+    // The sender of a charge is its ticket.
+    const bool ticketed = operation.request->wants_ticket;
+    pack_number(program_, kRepeatWindow.count());
+    pack(program_, static_cast<std::uint16_t>(ticketed ? sizeof(TicketNumber) : 0));
+    if (ticketed) pack(program_, operation.ticket);
+    return;
+  }
+  pack_instant(program_, write->expires_at);
+  pack(program_, static_cast<std::uint16_t>(write->id.size()));
+  program_ += write->id;
+  pack_instant(program_, write->charged_at);
+  const std::string& bitmap = operation.ticket_bitmap_key;
+  const std::uint64_t serial = write->ticket.value_or(TicketNumber()).serial;
+  pack(program_, static_cast<Position>(bitmap.empty() ? 0 : position_of_marker(bitmap) + 1));
+  pack(program_, static_cast<std::uint16_t>(serial % RedisKeys::kTicketsPerBitmap));
+}
+
+void ScriptCall::add_item(Waiter& waiter, const Limit& limit, std::string_view subject,
+                          std::int64_t amount, std::int64_t receipt, const RedisKeys& names) {
+  const bool same_subject =
+      !waiter.subjects.empty() && subjects_[waiter.subjects.back()].name == subject;
+  const Position position =
+      same_subject ? waiter.subjects.back() : position_of_subject(subject, names);
+  waiter.subjects.push_back(position);
+  // Lua counts from 1.
+  pack<Position>(program_, subjects_[position].key + 1);
+  pack<Position>(program_, position_of_limit(limit) + 1);
+  pack_number(program_, amount);
+  pack_number(program_, receipt);
+}
+
+void ScriptCall::add_snapshot(const Subject& subject, std::uint64_t counter_id, const Limit* limit,
+                              const Counter& counter, CarriedUse::Origin origin, Instant as_of) {
+  pack<Position>(snapshots_, subject.key + 1);
+  pack(snapshots_, static_cast<Position>(limit != nullptr ? position_of_limit(*limit) + 1 : 0));
+  pack(snapshots_, origin);
+  pack_instant(snapshots_, as_of);
+  pack(snapshots_, counter_id);
+  pack_counter(snapshots_, counter);
+}
+
+bool ScriptCall::merge_last_step(Waiter& waiter, std::size_t offset) {
+  Position& candidate = subjects_[waiter.subjects.front()].mergeable_step;
+  if (candidate != kNoStep && candidate >= first_mergeable_step_) {
+    Step& step = steps_[candidate];
+    // From the number of items on.
+    const std::size_t skipped = kHeadBytes - sizeof(std::uint16_t);
+    const std::string_view items = std::string_view(program_).substr(offset + skipped);
+    if (std::string_view(program_).substr(step.offset + skipped).starts_with(items)) {
+      ++step.times;
+      std::memcpy(&program_[step.offset + kTimesOffset], &step.times, sizeof step.times);
+      program_.resize(offset);
+      waiter.step = candidate;
+      return true;
+    }
+  }
+  candidate = static_cast<Position>(steps_.size());
+  return false;
+}
+
+ScriptCall::Position ScriptCall::position_of_subject(std::string_view name,
+                                                     const RedisKeys& names) {
+  const auto [found, added] =
+      subject_positions_.try_emplace(name, static_cast<Position>(subjects_.size()));
+  if (added) {
+    subjects_.push_back({.name = name, .key = static_cast<Position>(keys_.size())});
+    keys_.push_back(names.subject(name));
+  }
+  return found->second;
+}
+
+ScriptCall::Position ScriptCall::position_of_marker(const std::string& key) {
+  const auto [found, added] =
+      marker_positions_.try_emplace(key, static_cast<Position>(keys_.size()));
+  if (added) keys_.push_back(key);
+  return found->second;
+}
+
+ScriptCall::Position ScriptCall::position_of_limit(const Limit& limit) {
+  const auto position = std::ranges::find(limits_, &limit) - limits_.begin();
+  if (position == std::ssize(limits_)) limits_.push_back(&limit);
+  return static_cast<Position>(position);
+}
+
+std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
+  for (Subject& subject : subjects_) {
+    subject.known = shared.fallback.known.find(subject.name);
+    for (const KnownQuota& quota : subject.known) {
+      const std::uint64_t id = quota.limit->counter_id;
+      add_snapshot(subject, id, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
+                   quota.counter.state.at);
+      for (const CarriedUse& use : quota.carried)
+        add_snapshot(subject, id, quota.limit, use.counter, use.origin, use.as_of);
+    }
+  }
+  for (const Waiter& waiter : waiters_) {
+    for (const StoredCounter& restored : waiter.operation.restored) {
+      add_snapshot(subjects_[waiter.subjects.front()], restored.id, nullptr, restored.counter,
+                   CarriedUse::Origin::kBackup, kAfterEveryReset);
+    }
+  }
+  std::vector<std::string> arguments(4);
+  for (const Limit* limit : limits_) {
+    pack(arguments[0], limit->counter_id);
+    pack(arguments[0], script_kind_of(*limit));
+    pack(arguments[0], limit->shadow);
+    pack(arguments[0], is_quota(*limit));
+    pack_number(arguments[0], limit->count);
+    pack_number(arguments[0], capacity_of(*limit));
+    pack_number(arguments[0], limit->period.length.count());
+  }
+  arguments[1] = std::move(program_);
+  arguments[2] = std::move(snapshots_);
+  arguments[3] = shared.clock.script_argument();
+  return arguments;
+}
+
+void ScriptCall::finish() {
+  for (Waiter& waiter : waiters_) waiter.operation.done(waiter.outcome, waiter.result);
+}
+
+void ScriptCall::fail(RemoteOutcome outcome) {
+  for (Waiter& waiter : waiters_) waiter.operation.done(outcome, waiter.result);
+}
+
+}  // namespace headgate

@@ -1,0 +1,283 @@
+#include "daemon/server.hpp"
+
+#include <malloc.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "accounts/open_account_store.hpp"
+#include "daemon/backup.hpp"
+#include "daemon/logging.hpp"
+#include "daemon/metrics.hpp"
+#include "daemon/privileges.hpp"
+#include "daemon/reload_check.hpp"
+#include "daemon/tier_check.hpp"
+#include "transport/redis/credentials.hpp"
+
+namespace headgate {
+namespace {
+
+// Room for a few million keys in one import.
+constexpr std::size_t kMaxControlBodyBytes = std::size_t{512} << 20;
+// Scrapes and readiness wait this long for a busy loader, and then make do with its last report.
+constexpr std::chrono::milliseconds kMonitorPatience{1500};
+
+FileDescriptor open_control_socket(const std::filesystem::path& path) {
+  std::filesystem::create_directories(path.parent_path());
+  FileDescriptor listener = open_listener({.unix_path = path});
+  share_with_daemon_group(path);
+  return listener;
+}
+
+std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
+  std::set<std::string> tiers;
+  for (const EdgeRule& rule : policy.edge.rules)
+    tiers.insert(rule.from.tiers.begin(), rule.from.tiers.end());
+  return {tiers.begin(), tiers.end()};
+}
+
+}  // namespace
+
+Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loaded)
+    : paths_(paths),
+      loader_(loader),
+      control_listener_(open_control_socket(paths.socket)),
+      database_(paths.state_dir, loaded.policy->store.redis
+                                     ? StateDatabase::OnDamage::kTakeFleetCopy
+                                     : StateDatabase::OnDamage::kRefuse),
+      account_store_(
+          open_account_store(loaded.policy->store, database_, account_cache_, system_now)),
+      counters_(loaded.policy->store, &database_, system_now),
+      policy_(loaded.policy),
+      abuse_(policy_, account_cache_, *account_store_, system_now, &bans_thread_.loop()),
+      workers_(loaded.policy->api.threads, {policy_, account_cache_, *account_store_, system_now},
+               counters_, stats_, abuse_),
+      api_(loaded.policy->api, workers_.handles(), api_probes()),
+      control_{.backend = *this,
+               .loop = control_thread_.loop(),
+               .policy = policy_,
+               .anomalies = abuse_.anomalies,
+               .account_cache = account_cache_,
+               .account_store = *account_store_,
+               .worker = workers_.handles().front()},
+      control_server_(std::move(control_listener_),
+                      {{&control_thread_.loop(),
+                        [this](HttpExchange& exchange) { serve_control(control_, exchange); }}},
+                      {.max_body_bytes = kMaxControlBodyBytes, .check_head = check_control_head}) {
+  for (const ListenAddress& address : loaded.policy->api.listen) {
+    if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
+  }
+  account_store_->watch_membership([this](const std::string& why_not) {
+    why_not.empty() ? counters_.resume() : counters_.suspend(why_not);
+  });
+  account_cache_.watch([this](std::span<const Prefix> changed) { loader_.note_changes(changed); });
+  log_warnings(loader_.apply(*loaded.policy, account_cache_));
+  policy_.set(loaded.policy, loader_.edge_allow());
+  for (const Attachment& attachment : check_on_edge().attachments) {
+    if (attachment.attached)
+      spdlog::info("attached interface={} mode={}", attachment.interface, attachment.mode);
+  }
+}
+
+Server::~Server() {
+  stop_threads();
+  loader_.disconnect();
+}
+
+void Server::start() {
+  constexpr std::chrono::seconds kTick{1};
+  upkeep_thread_.loop().every(kTick, [this] {
+    const Instant now = system_now();
+    stats_.tick(now);
+    abuse_.anomalies.tick(now);
+    abuse_.unlisted_proxies.log_new(policy_.get()->clients.proxies, now);
+  });
+  upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
+  bans_thread_.loop().every(kTick, [this] { account_store_->tick(); });
+  // An import or a listing takes far more memory than its result.
+  control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
+  monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
+    if (loader_.is_behind(check_on_edge(kMonitorPatience)) && !catching_up_.exchange(true))
+      post(ControlQueue::kReload, [this] { catch_up(); });
+  });
+
+  account_store_->announce_promoted_tiers(tiers_named_at_edge(*policy_.get()));
+  loader_.start(account_cache_);
+  account_store_->start();
+  // Only now, since the fleet may have moved the keys of a tier while this host was away.
+  log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
+  save_tiers_for_next_run(database_, *policy_.get());
+  api_.start();
+  workers_.start();
+  for (LoopThread& thread : command_threads_) thread.start();
+  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &control_thread_})
+    thread->start();
+}
+
+void Server::stop() {
+  stop_threads();
+  counters_.save();
+  loader_.stop();
+}
+
+void Server::stop_threads() {
+  control_thread_.stop();
+  // A command may be waiting for a worker, so these go before them.
+  for (LoopThread& thread : command_threads_) thread.stop();
+  for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
+  api_.stop();
+  workers_.stop();
+}
+
+void Server::request_reload() {
+  post(ControlQueue::kReload, [this] {
+    try {
+      reload();
+    } catch (const std::exception&) {
+      return;  // it is in the log, and nobody waits for an answer
+    }
+  });
+}
+
+void Server::post(ControlQueue queue, std::function<void()> task) {
+  EventLoop& loop = command_threads_.at(static_cast<std::size_t>(queue)).loop();
+  loop.post([this, queue, task = std::move(task)] {
+    std::shared_lock tiers_stay(tiers_mutex_, std::defer_lock);
+    if (queue == ControlQueue::kAccounts || queue == ControlQueue::kBulk) tiers_stay.lock();
+    task();
+  });
+}
+
+json::value Server::status() { return status_json(snapshot(kMonitorPatience), paths_); }
+
+json::value Server::stats() { return stats_json(snapshot(kMonitorPatience)); }
+
+json::value Server::top() {
+  constexpr std::size_t kRowsOfEach = 20;
+  return top_json(snapshot(), loader_.heaviest(kRowsOfEach), stats_.busiest_callers(kRowsOfEach));
+}
+
+std::vector<std::string> Server::detach() {
+  std::vector<std::string> interfaces = loader_.detach();
+  check_on_edge();  // readiness follows at once
+  return interfaces;
+}
+
+std::string Server::back_up(bool with_quotas) {
+  return make_backup(account_cache_, *account_store_, counters_, with_quotas);
+}
+
+json::object Server::restore(std::string bytes, bool force) {
+  Backup backup = read_backup(std::exchange(bytes, {}));
+  check_backup_tiers(backup, *policy_.get());
+  if (!force) check_backup_bans(backup, account_cache_, *policy_.get(), store_addresses());
+  return restore_backup(std::move(backup), account_cache_, *account_store_, counters_);
+}
+
+std::optional<Warnings> Server::join_fleet(bool merge) {
+  if (merge) return account_store_->join(OwnRecords::kMerge, [] {});
+  return account_store_->join(OwnRecords::kDrop, [this] { counters_.discard_quotas(); });
+}
+
+ApiProbes Server::api_probes() {
+  const auto queue_scrape = [this](Deliver deliver) {
+    const std::scoped_lock lock(mutex_);
+    if (scrapes_.empty()) monitor_thread_.loop().post([this] { answer_scrapes(); });
+    scrapes_.push_back(std::move(deliver));
+  };
+  const auto last_known_readiness = [this] {
+    const std::scoped_lock lock(mutex_);
+    return why_not_ready_.empty() ? account_store_->why_not_ready() : why_not_ready_;
+  };
+  return {queue_scrape, last_known_readiness};
+}
+
+// All that are waiting share one answer, so a flood of scrapes cannot keep bans from the loader.
+void Server::answer_scrapes() {
+  std::vector<Deliver> waiting;
+  {
+    const std::scoped_lock lock(mutex_);
+    waiting.swap(scrapes_);
+  }
+  const std::string exposition = render_metrics(snapshot(kMonitorPatience));
+  for (const Deliver& deliver : waiting) deliver(exposition);
+}
+
+Warnings Server::reload() {
+  LoadedPolicy loaded;
+  std::unique_lock no_new_keys(tiers_mutex_, std::defer_lock);
+  try {
+    loaded = loader_.load();
+    check_reloadable(*policy_.get(), *loaded.policy);
+    validate_api(loaded.policy->api);
+    const TierNames tiers = tier_names(*policy_.get());
+    if (!std::ranges::includes(tier_names(*loaded.policy), tiers)) no_new_keys.lock();
+    for (std::string& warning : check_tiers_in_use(account_cache_, tiers, *loaded.policy))
+      loaded.warnings.push_back(std::move(warning));
+    // The last step that can fail: past it, the edge has the new policy.
+    for (std::string& warning : loader_.apply(*loaded.policy, account_cache_))
+      loaded.warnings.push_back(std::move(warning));
+  } catch (const std::exception& error) {
+    spdlog::error("{}\nNothing changed: the previous policy is still in force.", error.what());
+    const std::scoped_lock lock(mutex_);
+    ++reloads_.refused;
+    reloads_.last_was_refused = true;
+    throw;
+  }
+  switch_to(loaded.policy);
+  save_tiers_for_next_run(database_, *loaded.policy);
+  check_on_edge();
+  log_warnings(loaded.warnings);
+  spdlog::info("reloaded");
+  const std::scoped_lock lock(mutex_);
+  ++reloads_.applied;
+  reloads_.last_was_refused = false;
+  return loaded.warnings;
+}
+
+void Server::catch_up() {
+  catching_up_ = false;
+  if (const PolicyPtr policy = loader_.newer_policy()) switch_to(policy);
+}
+
+void Server::switch_to(const PolicyPtr& policy) {
+  if (policy->store.redis && policy->store.redis != policy_.get()->store.redis)
+    redis::renew_credentials(*policy->store.redis);
+  policy_.set(policy, loader_.edge_allow());
+  account_store_->announce_promoted_tiers(tiers_named_at_edge(*policy));
+  api_.reload(policy->api);
+  configure_logging(policy->log);
+}
+
+EdgeReport Server::check_on_edge(std::optional<Micros> patience) {
+  EdgeReport report = loader_.report(patience);
+  const std::scoped_lock lock(mutex_);
+  why_not_ready_ = why_not_ready(report);
+  return report;
+}
+
+Snapshot Server::snapshot(std::optional<Micros> patience) {
+  const Instant now = system_now();
+  Snapshot snapshot{
+      .at = now,
+      .started_at = started_at_,
+      .policy = policy_.get(),
+      .edge = check_on_edge(patience),
+      .decisions = stats_.counts(),
+      .anomalies = abuse_.anomalies.flagged().size(),
+      .anomalies_flagged = abuse_.anomalies.ever_flagged(),
+      .automatic_bans = abuse_.bans.bans_issued(),
+      .totals = account_cache_.totals(now),
+      .store = counters_.health(),
+      .has_fleet_keys = account_store_->why_not_ready().empty(),
+      .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
+  if (snapshot.store.up) snapshot.store.failure = account_store_->failure();
+  snapshot.store.up = snapshot.store.failure.empty();
+  const std::scoped_lock lock(mutex_);
+  snapshot.reloads = reloads_;
+  return snapshot;
+}
+
+}  // namespace headgate

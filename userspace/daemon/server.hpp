@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <shared_mutex>
+#include <string>
+#include <vector>
+
+#include "api/admin/control.hpp"
+#include "daemon/loader_client.hpp"
+#include "daemon/snapshot.hpp"
+#include "daemon/workers.hpp"
+#include "transport/sqlite/state_database.hpp"
+
+namespace headgate {
+
+// The process that serves requests, and how its parts are wired.
+class Server final : ControlBackend {
+ public:
+  // Opens and binds all that it needs, then has the loader attach. It starts no thread, so
+  // privileges can be dropped afterwards.
+  Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loaded);
+  ~Server();
+
+  void start();
+  // Saves the quotas, and lets the loader apply edge.on_exit.
+  void stop();
+
+  // As the control socket's reload, with the outcome in the log.
+  void request_reload();
+
+ private:
+  using Deliver = std::function<void(std::string)>;
+
+  void post(ControlQueue queue, std::function<void()> task) override;
+  json::value status() override;
+  json::value stats() override;
+  json::value top() override;
+  Warnings reload() override;
+  std::vector<std::string> detach() override;
+  Warnings sync_bans_to_edge() override { return loader_.send_changes(account_cache_); }
+  [[nodiscard]] bool edge_allows(const Prefix& prefix) const override {
+    return loader_.allows(prefix);
+  }
+  [[nodiscard]] AddressSet store_addresses() const override { return loader_.store_addresses(); }
+  std::string back_up(bool with_quotas) override;
+  json::object restore(std::string bytes, bool force) override;
+  std::optional<Warnings> join_fleet(bool merge) override;
+
+  ApiProbes api_probes();
+  // Takes the policy that the loader has made of changed files.
+  void catch_up();
+  void switch_to(const PolicyPtr& policy);
+  Snapshot snapshot(std::optional<Micros> patience = std::nullopt);
+  EdgeReport check_on_edge(std::optional<Micros> patience = std::nullopt);
+  void answer_scrapes();
+  void stop_threads();
+
+  const Paths& paths_;
+  LoaderClient& loader_;
+  const Instant started_at_ = system_now();
+  // First, so that a second daemon is refused before it touches the first one's state.
+  FileDescriptor control_listener_;
+
+  // Each waits on something else, so that none can hold up another.
+  LoopThread control_thread_{"control"};     // its socket
+  LoopThread upkeep_thread_{"upkeep"};       // the disk
+  LoopThread bans_thread_{"auto-bans"};      // the account store
+  LoopThread monitor_thread_{"monitor"};     // the loader, briefly
+  std::array<LoopThread, 6> command_threads_{// by ControlQueue
+                                             LoopThread("ctl-status"), LoopThread("ctl-lookups"),
+                                             LoopThread("ctl-bans"),   LoopThread("ctl-accounts"),
+                                             LoopThread("ctl-bulk"),   LoopThread("ctl-reload")};
+  std::shared_mutex tiers_mutex_;  // a reload that removes a tier excludes changes of accounts
+  std::atomic<bool> catching_up_ = false;
+
+  std::mutex mutex_;  // for the next three
+  ReloadCounts reloads_;
+  std::string why_not_ready_;
+  std::vector<Deliver> scrapes_;
+
+  StateDatabase database_;
+  AccountCache account_cache_;
+  std::unique_ptr<ManagedAccountStore> account_store_;
+  Counters counters_;
+  ActivePolicy policy_;
+  DecisionStats stats_{started_at_};
+  AbuseState abuse_;
+  Workers workers_;
+  Api api_;
+  Control control_;
+  HttpServer control_server_;
+};
+
+}  // namespace headgate

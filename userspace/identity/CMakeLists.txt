@@ -1,0 +1,1 @@
+headgate_library(identity headgate_accounts)

@@ -1,0 +1,1 @@
+headgate_library(limiter headgate_identity headgate_algorithms)

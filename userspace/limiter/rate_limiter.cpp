@@ -1,0 +1,317 @@
+#include "limiter/rate_limiter.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+#include "identity/credentials.hpp"
+#include "limiter/charge_list.hpp"
+#include "limiter/request_charges.hpp"
+#include "limiter/request_checks.hpp"
+#include "limiter/route_table.hpp"
+#include "limiter/ticket_issuer.hpp"
+#include "limiter/usage_query.hpp"
+
+namespace headgate {
+namespace {
+
+// One thread's working copy of a policy. Sharing it would have all threads write to one reference
+// count.
+struct CompiledPolicy {
+  explicit CompiledPolicy(const ActivePolicy& active)
+      : version(active.version()),
+        policy(active.get()),
+        edge_allow(active.edge_allow()),
+        routes(policy->routes) {}
+
+  std::uint64_t version;
+  PolicyPtr policy;
+  ActivePolicy::EdgeAllow edge_allow;
+  RouteTable routes;
+};
+
+// A call between its start and the store's answer. It is used again, with the memory that it holds.
+struct PendingDecision {
+  std::shared_ptr<CompiledPolicy> rules;
+  Instant began_at;
+  // The first is the caller. Any others are further known keys that the request offers.
+  std::vector<Caller> callers = std::vector<Caller>(1);
+  bool is_preflight = false;
+  ChargeList charges;
+  Decision decision;
+  RateLimiter::Decided done;
+
+  [[nodiscard]] const Caller& caller() const { return callers.front(); }
+};
+
+}  // namespace
+
+struct RateLimiter::State {
+  enum class Admission : std::uint8_t { kByLimits, kAlways, kNever };
+
+  State(LimiterInputs inputs, CounterStore& store, std::vector<DecisionListener*> listeners)
+      : shared(std::move(inputs)),
+        counters(store),
+        listeners(std::move(listeners)),
+        tickets(shared.account_store),
+        rules(std::make_shared<CompiledPolicy>(shared.policy)) {}
+
+  const std::shared_ptr<CompiledPolicy>& current_rules() {
+    if (shared.policy.version() != rules->version)
+      previous_rules = std::exchange(rules, std::make_shared<CompiledPolicy>(shared.policy));
+    return rules;
+  }
+
+  // If `identify` throws, the call stays idle.
+  template <typename Identify>
+  PendingDecision& begin(Decided done, const Identify& identify) {
+    if (idle_calls.empty()) idle_calls.push_back(&calls.emplace_back());
+    PendingDecision& call = *idle_calls.back();
+    if (call.rules != current_rules()) call.rules = rules;
+    call.callers.resize(1);
+    identify(call.callers, *rules->policy);
+    idle_calls.pop_back();
+    call.began_at = shared.clock();
+    call.done = std::move(done);
+    call.charges.start();
+    call.decision.limits.clear();
+    call.decision.ticket.clear();
+    call.decision = {.at = call.began_at,
+                     .tier = call.caller().tier->name,
+                     .subject = call.caller().subject(),
+                     .anonymous = call.caller().anonymous,
+                     .limits = std::move(call.decision.limits),
+                     .ticket = std::move(call.decision.ticket)};
+    return call;
+  }
+
+  PendingDecision& begin_request(const CheckRequest& request, Decided done) {
+    check_bounds(request);
+    return begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
+      offered.look_up(request, shared.account_cache);
+      const std::vector<ApiKey>& keys = offered.known;
+      callers.resize(std::max<std::size_t>(keys.size(), 1));
+      for (std::size_t index = 0; index < callers.size(); ++index)
+        callers[index].identify(request, keys.empty() ? nullptr : &keys[index], policy,
+                                shared.account_cache);
+      // Otherwise a second key, offered beside the one that the application goes by, would pay.
+      if (!keys.empty() && !request.key_id.empty() &&
+          std::ranges::count(keys, request.key_id, &ApiKey::id) == 0)
+        callers.emplace_back().identify(request, nullptr, policy, shared.account_cache);
+    });
+  }
+
+  PendingDecision& begin_usage_query(std::string_view subject, Decided done) {
+    PendingDecision& call =
+        begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
+          identify_subject(subject, policy, shared.account_cache, callers.front());
+        });
+    list_limits_of_subject(call.caller(), *call.rules->policy, call.charges);
+    return call;
+  }
+
+  [[nodiscard]] std::optional<Ban> ban_on(const Caller& caller, Instant now) const {
+    const AccountCache& account_cache = shared.account_cache;
+    const Address address = caller.client->address;
+    // An automatic ban is for whoever else shares a known caller's address.
+    std::optional<Ban> ban = caller.anonymous ? account_cache.ban_covering(address, now)
+                                              : account_cache.manual_ban_covering(address, now);
+    if (ban || !caller.client->behind_nat64) return ban;
+    // Release 0.1.0 stored a target as it was spelled.
+    ban = account_cache.manual_ban_covering(nat64_form({address}).base, now);
+    return ban && unmap_nat64(ban->target) != ban->target ? ban : std::nullopt;
+  }
+
+  // What the client's address alone decides. A ban is written into the decision.
+  Admission admission_by_address(PendingDecision& call, bool bans_apply = true) const {
+    if (!call.caller().client) return Admission::kByLimits;
+    const Policy& policy = *call.rules->policy;
+    const Address address = call.caller().client->address;
+    if (policy.api.allow.contains(address)) return Admission::kAlways;
+    const std::optional<Ban> ban = ban_on(call.caller(), call.began_at);
+    if (!ban || !bans_apply || policy.clients.proxies.contains(address) ||
+        call.rules->edge_allow->contains(address))
+      return Admission::kByLimits;
+    call.decision.result = Result::kBanned;
+    if (ban->expires_at) call.decision.retry_after = *ban->expires_at - call.began_at;
+    return Admission::kNever;
+  }
+
+  // Calls `then`, which captures no more than std::function holds without allocating.
+  template <typename Then>
+  void ask_store(PendingDecision& call, Then then) {
+    call.charges.finish();
+    if (call.charges.routes.empty()) return then(ChargeResult());
+    counters.charge(call.charges.request, std::move(then));
+  }
+
+  void finish_check(PendingDecision& call, const ChargeResult& result) {
+    const ChargeRequest& request = call.charges.request;
+    Decision& decision = call.decision;
+    if (!request.charges.empty()) build_decision(call.charges, result, call.caller(), decision);
+    if (!request.dry_run && !request.reported) {
+      if (decision.result == Result::kAllowed && request.wants_ticket)
+        tickets.issue(request, result, decision);
+      emit_event(call, result);
+    }
+    // The allowance for preflights is not the caller's limit, so it shows only in a refusal.
+    if (call.is_preflight && decision.result == Result::kAllowed) {
+      decision.limits.clear();
+      decision.most_restrictive = nullptr;
+    }
+    deliver(call);
+  }
+
+  void emit_event(const PendingDecision& call, const ChargeResult& result) {
+    shadow_refusals.clear();
+    for (std::size_t index = 0; index < result.statuses.size(); ++index) {
+      const Limit* limit = call.charges.request.charges[index].limit;
+      if (limit->shadow && !result.statuses[index].fits) shadow_refusals.push_back(limit);
+    }
+    const Instant now = shared.clock();
+    const DecisionEvent event{.decision = call.decision,
+                              .subject_hash = std::hash<std::string_view>()(call.decision.subject),
+                              .client = call.caller().client,
+                              .client_subject = call.caller().ip,
+                              .shadow_refusals = shadow_refusals,
+                              .at = now,
+                              .took = std::max(now - call.began_at, Micros::zero())};
+    for (DecisionListener* listener : listeners) listener->on_decision(event);
+  }
+
+  // Reads the listed counters. `trim` may drop some from the answer.
+  void report(PendingDecision& call, void (*trim)(const Caller&, const Policy&, Decision&)) {
+    call.charges.request.dry_run = true;
+    ask_store(call, [this, &call, trim](ChargeResult result) {
+      // A spent limit is a finding here, not a refusal.
+      result.admitted = true;
+      if (!result.statuses.empty())
+        build_decision(call.charges, result, call.caller(), call.decision);
+      if (trim != nullptr) trim(call.caller(), *call.rules->policy, call.decision);
+      call.decision.delay = {};
+      call.decision.most_restrictive =
+          with_least_left(call.decision.limits, /*of_any_request=*/true);
+      deliver(call);
+    });
+  }
+
+  void describe(PendingDecision& call, Admission admission) {
+    if (admission == Admission::kByLimits)
+      list_limits_of_caller(call.caller(), *call.rules->policy, call.charges);
+    report(call, nullptr);
+  }
+
+  // An answer tells a key that is known from one that is not, so guesses are limited.
+  void describe_after_guesses(PendingDecision& call, std::size_t guesses) {
+    const ApiPolicy& api = call.rules->policy->api;
+    call.charges.add(*api.unknown_keys, LimitList::of(api), call.caller(),
+                     std::min(static_cast<std::int64_t>(guesses),
+                              std::max<std::int64_t>(api.unknown_keys->burst, 1)));
+    ask_store(call, [this, &call](const ChargeResult& result) {
+      if (result.admitted) {
+        call.charges.start();
+        return describe(call, Admission::kByLimits);
+      }
+      build_decision(call.charges, result, call.caller(), call.decision);
+      emit_event(call, result);
+      deliver(call);
+    });
+  }
+
+  void deliver(PendingDecision& call) {
+    std::exchange(call.done, nullptr)(call.decision);
+    if (call.rules != rules) call.rules.reset();
+    idle_calls.push_back(&call);
+  }
+
+  const LimiterInputs shared;
+  CounterStore& counters;
+  const std::vector<DecisionListener*> listeners;
+  TicketIssuer tickets;
+  // Of the request in hand, and kept for their memory.
+  OfferedKeys offered;
+  std::vector<const Limit*> shadow_refusals;
+  std::shared_ptr<CompiledPolicy> rules;
+  // Whoever called policy() just before a reload may still be reading it.
+  std::shared_ptr<CompiledPolicy> previous_rules;
+  std::deque<PendingDecision> calls;
+  std::vector<PendingDecision*> idle_calls;
+};
+
+RateLimiter::RateLimiter(LimiterInputs inputs, CounterStore& counters,
+                         std::vector<DecisionListener*> listeners)
+    : state_(std::make_unique<State>(std::move(inputs), counters, std::move(listeners))) {}
+
+RateLimiter::~RateLimiter() = default;
+
+const PolicyPtr& RateLimiter::policy() { return state_->current_rules()->policy; }
+
+void RateLimiter::check(const CheckRequest& request, Decided done) {
+  State& state = *state_;
+  PendingDecision& call = state.begin_request(request, std::move(done));
+  const RouteMatch& match = call.rules->routes.match(request);
+  if (!match.routes.empty()) call.decision.route = match.routes.front()->name;
+  call.is_preflight = match.preflight;
+  call.charges.request.wants_ticket = request.will_settle;
+  call.charges.request.dry_run = request.dry_run;
+  // Use that is reported was admitted before any ban.
+  if (state.admission_by_address(call, /*bans_apply=*/!request.reported) ==
+      State::Admission::kByLimits)
+    list_request_charges(request, call.callers, match, *call.rules->policy, call.charges);
+  state.ask_store(
+      call, [&state, &call](const ChargeResult& result) { state.finish_check(call, result); });
+}
+
+void RateLimiter::settle(const SettleRequest& request, std::function<void(SettleResult)> done) {
+  check_bounds(request);
+  const Ticket ticket = state_->tickets.redeem(request.ticket);
+  if (state_->shared.clock() >= ticket.charged_at + kTicketLifetime)
+    return done(SettleResult::kExpired);
+  // Even one that changes nothing goes to the store, which is what uses the ticket up.
+  const auto settlement = std::make_shared<Settlement>(settlement_of(ticket, request, *policy()));
+  state_->counters.settle(*settlement, [settlement, limits = state_->rules,
+                                        done = std::move(done)](SettlementResult result) {
+    switch (result.outcome) {
+      case SettlementResult::Outcome::kApplied:
+        return done(SettleResult::kSettled);
+      case SettlementResult::Outcome::kAlreadySettled:
+        return done(SettleResult::kAlreadySettled);
+      case SettlementResult::Outcome::kUnavailable:
+        return done(SettleResult::kUnavailable);
+    }
+  });
+}
+
+void RateLimiter::describe(const CheckRequest& request, Decided done) {
+  PendingDecision& call = state_->begin_request(request, std::move(done));
+  const State::Admission admission = state_->admission_by_address(call);
+  const std::size_t guesses = state_->offered.guesses;
+  if (admission == State::Admission::kByLimits && guesses != 0 &&
+      call.rules->policy->api.unknown_keys)
+    return state_->describe_after_guesses(call, guesses);
+  state_->describe(call, admission);
+}
+
+void RateLimiter::usage(std::string_view subject, Decided done) {
+  state_->report(state_->begin_usage_query(subject, std::move(done)), keep_relevant_limits);
+}
+
+void RateLimiter::reset(std::string_view subject, Decided done) {
+  State& state = *state_;
+  PendingDecision& call = state.begin_usage_query(subject, std::move(done));
+  const Policy& policy = *call.rules->policy;
+  const auto add = [&](const Limit& limit) {
+    call.charges.add(limit, LimitList::of(policy.api), call.caller(), 0);
+  };
+  if (policy.bans && call.caller().client) add(policy.bans->after);
+  if (policy.api.preflights) add(*policy.api.preflights);
+  if (policy.api.unknown_keys) add(*policy.api.unknown_keys);
+  call.charges.finish();
+  if (call.charges.routes.empty()) return state.deliver(call);
+  state.counters.reset(call.charges.request, [&state, &call](bool succeeded) {
+    if (!succeeded) call.decision.result = Result::kUnavailable;
+    state.deliver(call);
+  });
+}
+
+}  // namespace headgate

@@ -1,0 +1,102 @@
+#include "limiter/ticket_issuer.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "limiter/charge_list.hpp"
+
+namespace headgate {
+namespace {
+
+// Tiers share counters, each at its own rate, so the ticket's own tier comes first. The request may
+// also have met other routes, and keys of other tiers.
+const Limit* limit_on_ticket(const Ticket& ticket, std::uint64_t counter_id, const Policy& policy) {
+  const auto find_in = [counter_id](const std::vector<Limit>& limits, const Tier& tier) {
+    const auto found = std::ranges::find_if(limits, [&](const Limit& limit) {
+      return limit.counter_id == counter_id && applies_to_tier(limit, tier);
+    });
+    return found == limits.end() ? nullptr : &*found;
+  };
+  const auto find_for = [&](const Tier& tier) -> const Limit* {
+    if (const Limit* limit = find_in(tier.limits, tier)) return limit;
+    if (const Limit* limit = find_in(policy.api.limits, tier)) return limit;
+    // A route's name is part of its counters' ids, so at most one route has this one.
+    for (const Route& route : policy.routes) {
+      if (const Limit* limit = find_in(route.limits, tier)) return limit;
+    }
+    return nullptr;
+  };
+  if (const auto own = policy.tiers.find(ticket.tier); own != policy.tiers.end()) {
+    if (const Limit* limit = find_for(own->second)) return limit;
+  }
+  for (const auto& [name, tier] : policy.tiers) {
+    if (const Limit* limit = find_for(tier)) return limit;
+  }
+  return nullptr;
+}
+
+std::int64_t final_amount(const Limit& limit, std::int64_t charged, const SettleRequest& request) {
+  if (limit.algorithm == Algorithm::kConcurrency) return 0;
+  if (request.status && limit.refund.test(*request.status)) return 0;
+  if (limit.unit.empty()) return request.cost.value_or(charged);
+  const auto given = std::ranges::find(request.units, limit.unit, &UnitAmount::unit);
+  return given == request.units.end() ? charged : given->amount;
+}
+
+}  // namespace
+
+TicketIssuer::TicketIssuer(const AccountStore& account_store) : account_store_(account_store) {}
+
+// The key changes only when hosts that started apart meet, so it is not read for every ticket.
+TicketSigner& TicketIssuer::current_signer(Instant now) {
+  if (!signer_ || std::chrono::abs(now - key_read_at_) >= std::chrono::seconds(1)) {
+    const SecretHash key = account_store_.ticket_keys().front();
+    if (!signer_ || signer_->key() != key) signer_.emplace(key);
+    key_read_at_ = now;
+  }
+  return *signer_;
+}
+
+void TicketIssuer::issue(const ChargeRequest& request, const ChargeResult& result,
+                         Decision& decision) {
+  const bool numbered_by_store = result.ticket.serial != 0;
+  const TicketNumber number = numbered_by_store ? result.ticket : numbers_.next();
+  next_.issuer = number.issuer;
+  next_.serial = number.serial;
+  next_.charged_at = numbered_by_store ? result.charged_at : decision.at;
+  next_.tier = decision.tier;
+  next_.route = decision.route;
+  next_.entries.clear();
+  for (std::size_t index = 0; index < request.charges.size(); ++index) {
+    const Charge& charge = request.charges[index];
+    const std::int64_t receipt = result.statuses[index].receipt;
+    // A limit that was charged nothing may still learn the real cost.
+    if (receipt != 0 || charge.amount == 0)
+      next_.entries.push_back({charge.limit->counter_id, charge.subject, charge.amount, receipt});
+  }
+  current_signer(decision.at).sign(next_, decision.ticket);
+}
+
+Ticket TicketIssuer::redeem(std::string_view text) {
+  if (auto ticket = signer_ ? signer_->open(text) : std::nullopt) return *std::move(ticket);
+  for (const SecretHash& key : account_store_.ticket_keys()) {
+    if (auto ticket = TicketSigner(key).open(text)) return *std::move(ticket);
+  }
+  throw RequestError("ticket", "ticket was altered, or issued by a daemon with another store");
+}
+
+Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, const Policy& policy) {
+  Settlement settlement{.ticket = {ticket.issuer, ticket.serial},
+                        .charged_at = ticket.charged_at,
+                        .ticket_expires_at = ticket.charged_at + kTicketLifetime};
+  for (const Ticket::Entry& entry : ticket.entries) {
+    const Limit* limit = limit_on_ticket(ticket, entry.counter_id, policy);
+    if (limit == nullptr) continue;
+    const std::int64_t change = final_amount(*limit, entry.amount, request) - entry.amount;
+    if (change != 0)
+      settlement.adjustments.push_back({limit, entry.subject, entry.receipt, change});
+  }
+  return settlement;
+}
+
+}  // namespace headgate

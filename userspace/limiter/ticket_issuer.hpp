@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "config/policy.hpp"
+#include "limiter/ticket.hpp"
+#include "model/account_store.hpp"
+#include "model/counter_store.hpp"
+#include "model/decision.hpp"
+
+namespace headgate {
+
+// One thread's tickets, under the keys that the fleet shares.
+class TicketIssuer {
+ public:
+  explicit TicketIssuer(const AccountStore& account_store);
+
+  // For an admitted request. A repeat gets the ticket of the request that it repeats.
+  void issue(const ChargeRequest& request, const ChargeResult& result, Decision& decision);
+  // Throws RequestError unless a host of this fleet issued it.
+  Ticket redeem(std::string_view text);
+
+ private:
+  TicketSigner& current_signer(Instant now);
+
+  const AccountStore& account_store_;
+  std::optional<TicketSigner> signer_;
+  Instant key_read_at_;
+  TicketNumber numbers_ = TicketNumber::of_new_issuer();
+  Ticket next_;
+};
+
+// What the request changes of what the ticket charged. A limit that a reload has removed since is
+// left out.
+Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, const Policy& policy);
+
+}  // namespace headgate

@@ -1,0 +1,90 @@
+#include "limiter/usage_query.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/text.hpp"
+#include "limiter/path.hpp"
+#include "limiter/request_checks.hpp"
+
+namespace headgate {
+namespace {
+
+template <typename Visitor>
+void for_each_limit_of_tier(const Tier& tier, const Policy& policy, const Visitor& visit) {
+  const auto visit_list = [&](const LimitList& list) {
+    for (const Limit& limit : *list.limits) {
+      if (applies_to_tier(limit, tier)) visit(limit, list);
+    }
+  };
+  visit_list(LimitList::of(tier));
+  visit_list(LimitList::of(policy.api));
+  for (const Route& route : policy.routes) visit_list(LimitList::of(route));
+}
+
+}  // namespace
+
+void list_limits_of_caller(const Caller& caller, const Policy& policy, ChargeList& list) {
+  for_each_limit_of_tier(*caller.tier, policy, [&](const Limit& limit, const LimitList& owner) {
+    if (!limit.shadow && limit.per != Per::kTarget) list.add(limit, owner, caller, 0);
+  });
+}
+
+void identify_subject(std::string_view subject, const Policy& policy,
+                      const AccountCache& account_cache, Caller& caller) {
+  const std::size_t colon = std::min(subject.find(':'), subject.size());
+  const std::string kind = lowercase(subject.substr(0, colon));
+  const std::string_view id = subject.substr(std::min(colon + 1, subject.size()));
+  CheckRequest request;
+  if (kind == "key") request.key_id = id;
+  if (kind == "user" || kind == "target") request.user = id;
+  if (kind == "tenant") request.tenant = id;
+  std::string tenant_of_user;
+  if (const std::size_t slash = id.find('/');
+      kind == kTenantUserKind && slash + 1 < id.size() && slash != std::string_view::npos) {
+    request.tenant = tenant_of_user = percent_decoded(id.substr(0, slash));
+    request.user = id.substr(slash + 1);
+  }
+  for (const std::string_view part : {request.key_id, request.user, request.tenant})
+    check_id_length("subject", part);
+  // A client's IPv6 prefix may be given as decisions show it.
+  if (kind == "ip" && parse_prefix(id)) request.ip = id.substr(0, id.find('/'));
+  if (request.key_id.empty() && request.user.empty() && request.tenant.empty() &&
+      request.ip.empty()) {
+    // The text is not repeated, since it may be a secret.
+    throw RequestError("subject",
+                       "a subject is key:ID, user:ID, tenant:ID, tenant-user:TENANT/USER, "
+                       "ip:ADDRESS or target:NAME");
+  }
+  caller.identify(request, nullptr, policy, account_cache);
+  // A tenant has counters of its own, which are not its key's or user's to show or reset.
+  if (caller.is != Per::kTenant) caller.tenant.clear();
+  if (kind != "target") return;
+  caller.user.clear();
+  caller.target = subject_of_target(id);
+  caller.is = Per::kTarget;
+}
+
+// A request may have named any tier, and the caller stands in for any subject that it lacks.
+void list_limits_of_subject(const Caller& subject, const Policy& policy, ChargeList& list) {
+  std::unordered_set<std::uint64_t> counters;
+  const auto add = [&](const Limit& limit, const LimitList& owner) {
+    if (limit.per != Per::kTotal && counters.insert(limit.counter_id).second)
+      list.add(limit, owner, subject, 0);
+  };
+  for_each_limit_of_tier(*subject.tier, policy, add);
+  for (const auto& [name, tier] : policy.tiers) for_each_limit_of_tier(tier, policy, add);
+}
+
+void keep_relevant_limits(const Caller& subject, const Policy& policy, Decision& usage) {
+  const bool is_a_caller = subject.is != Per::kTenant && subject.is != Per::kTarget;
+  std::unordered_set<const Limit*> usual;
+  for_each_limit_of_tier(*subject.tier, policy, [&](const Limit& limit, const LimitList&) {
+    if (limit.per == subject.is || (is_a_caller && limit.per == Per::kCaller)) usual.insert(&limit);
+  });
+  std::erase_if(usage.limits, [&](const LimitStatus& status) {
+    return status.remaining == status.limit->burst && !usual.contains(status.limit);
+  });
+}
+
+}  // namespace headgate

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+
+#include "limiter/charge_list.hpp"
+
+// Questions about counters that charge nothing: a consumer's own, and the operator's.
+namespace headgate {
+
+// Every enforcing limit that the caller can meet, but for those on a target.
+void list_limits_of_caller(const Caller& caller, const Policy& policy, ChargeList& list);
+
+// A subject as the operator writes it, such as "key:ID", as a caller. Throws RequestError.
+void identify_subject(std::string_view subject, const Policy& policy,
+                      const AccountCache& account_cache, Caller& caller);
+
+// The limits that can hold use of the subject, under its tier where that has them.
+void list_limits_of_subject(const Caller& subject, const Policy& policy, ChargeList& list);
+
+// Drops the idle limits that a subject of this kind and tier meets only by exception.
+void keep_relevant_limits(const Caller& subject, const Policy& policy, Decision& usage);
+
+}  // namespace headgate

@@ -1,1 +1,0 @@
-headgate_library(limits headgate_policy OpenSSL::Crypto xxhash)

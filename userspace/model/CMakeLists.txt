@@ -1,0 +1,1 @@
+headgate_library(model headgate_net)

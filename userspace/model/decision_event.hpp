@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "model/decision.hpp"
+#include "net/address.hpp"
+
+namespace headgate {
+
+struct ClientAddress {
+  Address address;
+  bool behind_proxy = false;  // its packets never reach this host
+  bool behind_nat64 = false;  // `address` is the IPv4 one that the translator stands for
+  // A hash of the forwarding entry that it wrote and was not believed about; 0 if there is none.
+  std::size_t claimed_client_hash = 0;
+};
+
+// One decision, but for a dry run or a report of use. Valid only during the call that delivers it.
+struct DecisionEvent {
+  const Decision& decision;
+  std::size_t subject_hash;  // std::hash of decision.subject
+  const std::optional<ClientAddress>& client;
+  std::string_view client_subject;                // "ip:PREFIX"
+  std::span<const Limit* const> shadow_refusals;  // the shadow limits that would have refused
+  Instant at;                                     // on this host's clock
+  Micros took;
+};
+
+// Called on the thread that decided, before the answer is sent. It must not block.
+class DecisionListener {
+ public:
+  virtual ~DecisionListener() = default;
+  virtual void on_decision(const DecisionEvent& event) = 0;
+};
+
+}  // namespace headgate

@@ -1,0 +1,1 @@
+headgate_library(net headgate_base)

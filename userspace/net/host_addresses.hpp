@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include "net/address.hpp"
+
+namespace headgate {
+
+bool is_loopback(Address address);
+
+// Of this host's interfaces.
+std::vector<Address> own_addresses();
+
+// Whether the prefix covers loopback or an address of one of this host's interfaces.
+bool covers_this_host(const Prefix& prefix);
+
+}  // namespace headgate

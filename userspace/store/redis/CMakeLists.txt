@@ -1,3 +1,0 @@
-pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
-headgate_library(redis headgate_networks OpenSSL::SSL)
-target_link_libraries(headgate_redis PRIVATE PkgConfig::hiredis)

@@ -1,2 +1,0 @@
-headgate_library(registry headgate_limits headgate_redis headgate_sqlite)
-headgate_embed(headgate_registry append_entry ${CMAKE_CURRENT_SOURCE_DIR}/append_entry.lua)

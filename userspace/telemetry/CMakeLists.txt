@@ -1,0 +1,1 @@
+headgate_library(telemetry headgate_config)

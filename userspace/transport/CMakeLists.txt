@@ -1,0 +1,3 @@
+foreach(protocol grpc http redis sqlite)
+  add_subdirectory(${protocol})
+endforeach()

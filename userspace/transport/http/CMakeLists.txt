@@ -1,0 +1,1 @@
+headgate_library(http headgate_net OpenSSL::SSL)

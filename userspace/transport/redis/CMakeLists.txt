@@ -1,0 +1,3 @@
+pkg_check_modules(hiredis REQUIRED IMPORTED_TARGET hiredis)
+headgate_library(redis headgate_net OpenSSL::SSL)
+target_link_libraries(headgate_redis PRIVATE PkgConfig::hiredis)
