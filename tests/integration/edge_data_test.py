@@ -169,3 +169,13 @@ def test_the_locations_beside_geolite_blocks_are_followed(wire, start_daemon):
     daemon = start_daemon(config, host=wire.server, files=files)
     replace(daemon.folder / beside, locations("DE", "AQ"))
     wait_until(lambda: denied(wire) == [SECOND], "the new locations")
+
+
+def test_locations_are_found_beside_blocks_in_a_folder_that_only_root_can_enter(make_daemon):
+    daemon = make_daemon("edge: {networks: [private/Geo-Blocks-IPv4.csv]}")
+    folder = daemon.folder / "private"
+    folder.mkdir(mode=0o700)
+    (folder / "Geo-Blocks-IPv4.csv").write_text("network,geoname_id\n192.0.2.0/24,1\n")
+    (folder / "Geo-Locations-en.csv").write_text("geoname_id,country_iso_code\n1,AQ\n")
+    (table,) = daemon.start().cli_json("status")["networks"]
+    assert table["ranges"] == 1

@@ -145,18 +145,12 @@ CountryByGeoname read_locations(TableRows& rows) {
   return countries;
 }
 
+// The caller has found the candidates, since this may run where no file can be seen.
 CountryByGeoname find_locations(const std::filesystem::path& blocks,
-                                std::span<const std::filesystem::path> all_paths,
+                                std::span<const std::filesystem::path> candidates,
                                 const DataFileReader& read) {
-  std::vector<std::filesystem::path> candidates(all_paths.begin(), all_paths.end());
-  const std::string name = blocks.filename();
-  const std::string sibling = name.substr(0, name.find("-Blocks")) + "-Locations-en.csv";
-  candidates.push_back(blocks.parent_path() / sibling);
-  candidates.push_back(blocks.parent_path() / (sibling + ".gz"));
-
   for (const std::filesystem::path& path : candidates) {
-    std::error_code ignored;
-    if (path == blocks || !is_regular_file(path, ignored)) continue;
+    if (path == blocks) continue;
     const std::string bytes = read_data_file(path, read);
     if (is_libloc_database(bytes) || is_maxmind_database(bytes)) continue;
     if (TableRows rows(bytes, path.native()); rows.columns().is_locations()) {

@@ -7,6 +7,8 @@
 #include <array>
 #include <stdexcept>
 
+#include "base/varint.hpp"
+
 namespace headgate {
 namespace {
 
@@ -15,14 +17,8 @@ constexpr std::uint64_t kTicketVersion = 1;
 // Of HMAC-SHA256. A multiple of three needs no padding in Base64.
 constexpr std::size_t kSignatureBytes = 18;
 
-// Seven bits a byte, lowest first.
-void pack_number(std::uint64_t number, std::string& out) {
-  for (; number >= 0x80; number >>= 7) out += static_cast<char>(number | 0x80);
-  out += static_cast<char>(number);
-}
-
 void pack_text(std::string_view text, std::string& out) {
-  pack_number(text.size(), out);
+  append_varint(out, text.size());
   out += text;
 }
 
@@ -31,15 +27,9 @@ struct TicketReader {
   bool broken = false;
 
   std::uint64_t number() {
-    std::uint64_t value = 0;
-    for (int shift = 0; shift < 64 && !rest.empty(); shift += 7) {
-      const auto byte = static_cast<std::uint8_t>(rest.front());
-      rest.remove_prefix(1);
-      value |= std::uint64_t{byte & 0x7fU} << shift;
-      if (byte < 0x80) return value;
-    }
-    broken = true;
-    return 0;
+    const auto value = take_varint(rest);
+    broken |= !value;
+    return value.value_or(0);
   }
 
   std::int64_t signed_number() { return static_cast<std::int64_t>(number()); }
@@ -67,20 +57,20 @@ void append_base64(const unsigned char* bytes, std::size_t size, std::string& ou
 
 void pack_ticket(const Ticket& ticket, std::string& out) {
   out.clear();
-  pack_number(kTicketVersion, out);
-  pack_number(ticket.charged_at.time_since_epoch().count(), out);
-  pack_number(ticket.issuer, out);
-  pack_number(ticket.serial, out);
+  append_varint(out, kTicketVersion);
+  append_varint(out, ticket.charged_at.time_since_epoch().count());
+  append_varint(out, ticket.issuer);
+  append_varint(out, ticket.serial);
   pack_text(ticket.tier, out);
   pack_text(ticket.route, out);
-  pack_number(ticket.entries.size(), out);
+  append_varint(out, ticket.entries.size());
   std::string_view previous_subject;
   for (const Ticket::Entry& entry : ticket.entries) {
-    pack_number(entry.counter_id, out);
+    append_varint(out, entry.counter_id);
     // No subject is empty, so that can stand for a repeat.
     pack_text(entry.subject == previous_subject ? std::string_view() : entry.subject, out);
-    pack_number(entry.amount, out);
-    pack_number(entry.receipt, out);
+    append_varint(out, entry.amount);
+    append_varint(out, entry.receipt);
     previous_subject = entry.subject;
   }
 }
