@@ -3,14 +3,14 @@
 -- It sets txn.headgate to "allowed" or "unanswered", or else sends the refusal. If this script fails,
 -- the variable is left at "asking". A client may have caused that, so the request must not pass.
 
--- Add the daemon's key_header or ip_header if it is not here. Do not send whatever the client did:
--- HAProxy 2.6 crashes when its HTTP client is given more than tune.http.maxhdr lines.
-local SENT = {
-  "authorization", "x-api-key", "origin", "access-control-request-method",
-  "x-http-method-override", "x-http-method", "x-method-override",
-  "x-forwarded-for", "forwarded", "x-real-ip", "true-client-ip", "cf-connecting-ip", "fastly-client-ip",
-  "x-request-id", "x-user-id", "x-tenant-id", "x-tier",
+-- Every other header is sent, since any may be the daemon's key_header or ip_header.
+local NOT_SENT = {
+  ["connection"] = true, ["content-length"] = true, ["cookie"] = true, ["expect"] = true,
+  ["headgate-token"] = true, ["host"] = true, ["keep-alive"] = true, ["te"] = true,
+  ["trailer"] = true, ["transfer-encoding"] = true, ["upgrade"] = true,
 }
+-- HAProxy 2.6 crashes when its HTTP client is given more than tune.http.maxhdr lines, 101 by default.
+local MAX_HEADERS_SENT = 85
 local RATE_HEADERS = {
   "ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining", "ratelimit-reset",
   "x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset",
@@ -18,14 +18,18 @@ local RATE_HEADERS = {
 local NOT_RELAYED = { ["connection"] = true, ["content-length"] = true, ["date"] = true }
 
 -- HAProxy gives the lines of a header numbered from 0, and takes them numbered from 1.
+-- Gives nil if there are too many: leaving one out could hide a key.
 local function headers_to_send(txn)
-  local received = txn.http:req_get_headers()
-  local sent = { ["x-forwarded-method"] = { txn.sf:method() }, ["x-forwarded-uri"] = { txn.sf:pathq() } }
-  for _, name in ipairs(SENT) do
-    local lines = received[name]
-    if lines then sent[name] = { table.concat(lines, ", ", 0, #lines) } end
+  local sent, count = {}, 0
+  for name, lines in pairs(txn.http:req_get_headers()) do
+    if not NOT_SENT[name] then
+      sent[name] = { table.concat(lines, ", ", 0, #lines) }
+      count = count + 1
+    end
   end
-  return sent
+  sent["x-forwarded-method"] = { txn.sf:method() }
+  sent["x-forwarded-uri"] = { txn.sf:pathq() }
+  return count <= MAX_HEADERS_SENT and sent or nil
 end
 
 local function headers_to_relay(answer)
@@ -45,12 +49,14 @@ end
 
 local function ask(txn, address, timeout_seconds)
   txn:set_var("txn.headgate", "asking")
+  local sent = headers_to_send(txn)
+  if not sent then return txn:done(txn:reply({ status = 431 })) end
   local timeout_ms = math.ceil(timeout_seconds * 1000)
   -- The HTTP client repeats a call that fails. By its id, the daemon charges it once.
   local query = string.format("request_id=%s&max_delay_ms=%d", txn.sf:uuid(), timeout_ms * 2 // 3)
   local answer = core.httpclient():get({
     url = "http://" .. address .. "/v1/auth?" .. query,
-    headers = headers_to_send(txn),
+    headers = sent,
     timeout = timeout_ms,
   })
   local headers = headers_to_relay(answer)

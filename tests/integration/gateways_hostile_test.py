@@ -80,7 +80,7 @@ def test_no_odd_request_passes_for_a_failure_of_the_daemon(gateway):
         "a body that is only announced": ("/", {"Expect": "100-continue", "Content-Length": "0"}),
         "a trailer that is only announced": ("/", {"Trailer": "X-API-Key", "TE": "trailers"}),
     }
-    for count in (*range(90, 100), 300):
+    for count in (*range(80, 100), 300):
         oddities[f"{count} headers"] = ("/", {f"X-{number}": "x" for number in range(count)})
     for size in range(14400, 16400, 100):
         oddities[f"a key of {size} bytes"] = ("/", {"X-API-Key": "k" * size})

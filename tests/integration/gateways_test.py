@@ -205,6 +205,12 @@ def test_a_proxy_can_name_the_client_in_forwarded(kind, start_gateway):
         assert gateway.get("/", lines, source).json["subject"] == subject
 
 
+@through(but=[Express, Hono, Envoy])
+def test_any_key_header_reaches_the_daemon(start_gateway):
+    gateway = start_gateway(policy=POLICY.replace("api:", "api:\n  key_header: Acme-Key"))
+    assert statuses(gateway, 6, "/", {"Acme-Key": new_key(gateway, "free")}) == 5 * [200] + [429]
+
+
 @through(but=[Traefik])
 def test_a_response_has_one_set_of_rate_headers(gateway):
     def rate_headers(path, status):
