@@ -32,8 +32,7 @@ Target configurations() {
            "routes:\n- name: users\n  path: /users/:id/*\n  limits: [{per: ip, concurrent: 2}]\n",
            "store:\n  url: rediss+sentinel://me:p%40ss@a:26379,[::1]/main/2\n",
            "api: {listen: [127.0.0.1:80, \"unix:/a\"], refund: [5xx, 400-403]}\n",
-           "edge:\n  deny: [10.0.0.0/8, AS64500]\n  rules: [{name: a, ports: [80-90], limits: "
-           "[5/s]}]\n"},
+           "edge:\n  deny: [10.0.0.0/8, AS1]\n  rules: [{name: a, ports: [8-9], limits: [5/s]}]\n"},
           {"\n", "\n  ", ": ", "- ", "<<: *plan\n", "&a ", "*a", "'", "\"", "# ", "@", "%", "{",
            "[", "password: ", "token_file: ", "/<id>", "/{id}"}};
 }

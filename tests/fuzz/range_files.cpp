@@ -155,13 +155,7 @@ Target maxmind_databases() {
   return {"maxmind_databases",
           check_maxmind_database,
           {database, in_tar_archive(database)},
-          {"\xe1", "\x20",
-           "\x47"
-           "country",
-           "\x48iso_code",
-           "\x43"
-           "asn",
-           "\x1f\x8b\x08"}};
+          {"\xe1", "\x20", "\107country", "\x48iso_code", "\103asn", "\x1f\x8b\x08"}};
 }
 
 Target range_files() {

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 
 import needs
-from harness import ROOT, run
+from harness import ROOT, run, wait_until
 
 TOUR = [sys.executable, "-u", ROOT / "scripts/lib/tour.py"]
 
@@ -40,5 +40,7 @@ def test_ctrl_c_leaves_no_process_and_no_file(scratch, inherited):
         os.killpg(tour.pid, signal.SIGINT)
         assert "cleaned up" in tour.stdout.read()
     assert tour.returncode == 130
-    assert run(["pgrep", "--session", str(tour.pid)], check=False).stdout == ""
+    # A child that the signal caught while it was being started is left for init to reap.
+    running = ["pgrep", "--list-full", "--runstates", "D,R,S,T", "--session", str(tour.pid)]
+    wait_until(lambda: run(running, check=False).returncode == 1, "its processes to end", 2)
     assert os.listdir(scratch) == []

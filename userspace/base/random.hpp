@@ -3,7 +3,6 @@
 #include <sys/random.h>
 
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +19,10 @@ std::array<std::uint8_t, kBytes> random_bytes() {
   return bytes;
 }
 
-inline std::uint64_t random_u64() { return std::bit_cast<std::uint64_t>(random_bytes<8>()); }
+inline std::uint64_t random_u64() {
+  std::uint64_t number = 0;
+  if (::getentropy(&number, sizeof number) != 0) throw_errno("get random bytes");
+  return number;
+}
 
 }  // namespace headgate

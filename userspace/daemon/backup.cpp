@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 #include <stdexcept>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "accounts/record_batch.hpp"
 #include "api/admin/ban_guard.hpp"
 #include "base/input_error.hpp"
+#include "base/number.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -119,8 +119,8 @@ json::object Backup::counts() const {
 
 Backup read_backup(std::string_view bytes) {
   std::string_view content = checked_backup_content(bytes);
-  std::size_t records_bytes = std::string_view::npos;
-  std::from_chars(content.data(), content.data() + kLengthDigits, records_bytes);
+  const std::size_t records_bytes =
+      parse_number<std::size_t>(content.substr(0, kLengthDigits)).value_or(std::string_view::npos);
   content.remove_prefix(kLengthDigits + 1);
   if (records_bytes > content.size()) refuse_damaged_backup();
 

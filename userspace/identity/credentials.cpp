@@ -31,9 +31,9 @@ void OfferedKeys::look_up(const CheckRequest& request, const AccountCache& accou
   guesses = 0;
   const auto is_known = [&](std::string_view secret) {
     std::optional<ApiKey> key = account_cache.key_by_secret(hash_secret(secret));
-    if (key && std::ranges::count(known, key->id, &ApiKey::id) == 0)
-      known.push_back(*std::move(key));
-    return key.has_value();
+    if (!key) return false;
+    if (std::ranges::count(known, key->id, &ApiKey::id) == 0) known.push_back(*std::move(key));
+    return true;
   };
   // A secret may itself hold a space or a comma, so the whole is tried before its parts.
   const auto is_known_under_any_scheme = [&](std::string_view credential) {

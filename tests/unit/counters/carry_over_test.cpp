@@ -84,6 +84,7 @@ INSTANTIATE_TEST_SUITE_P(, Backup,
 
 TEST_P(Backup, BringsBackLostUseAndCountsNothingTwice) {
   std::vector<Limit> limits;
+  limits.reserve(std::size(kQuotaAlgorithms));
   for (const Algorithm algorithm : kQuotaAlgorithms) limits.push_back(limit_of(algorithm, 20, 24h));
   const Limit slots = limit_of(Algorithm::kConcurrency, 1, 1h);
   const std::string odd = "user:{a} %7B\xff";

@@ -370,6 +370,7 @@ TEST_P(EveryStore, OnlyAFewRepeatsAreFree) {
 
 TEST_P(EveryStore, ARepeatOnAnotherThreadGetsTheSameTicketAndReceipts) {
   std::vector<Limit> limits;
+  limits.reserve(std::size(kRateAlgorithms) + 1);
   for (const Algorithm algorithm : kRateAlgorithms) limits.push_back(limit_of(algorithm, 9, 1h));
   limits.push_back(limit_of(kConcurrency, 1, 1min));
   ChargeRequest request{.idempotency_key = "id"};

@@ -85,7 +85,7 @@ struct ByKeyField {
   const KeyList* keys = nullptr;
 
   [[nodiscard]] Field of(std::uint32_t position) const { return (*keys)[position].*kField; }
-  [[nodiscard]] const Field& of(const Field& field) const { return field; }
+  [[nodiscard]] Field of(const Field& field) const { return field; }
   std::size_t operator()(const auto& key) const {
     const Field field = of(key);
     return std::hash<std::string_view>{}(

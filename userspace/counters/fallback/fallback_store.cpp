@@ -176,7 +176,7 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
 void FallbackStore::finish(const ChargeRequest& request, const ChargeResult& result,
                            Deadline deadline, const Charged& done) {
   if (!result.repeated || !request.wants_ticket || request.dry_run) return done(result);
-  auto looked_up = [this, &request, result, deadline, done](RemoteOutcome outcome) {
+  auto looked_up = [this, &request, result = result, deadline, done = done](RemoteOutcome outcome) {
     if (outcome != RemoteOutcome::kSettledByAnother) return done(result);
     const auto next = std::make_shared<ChargeRequest>(successor_of(request, result.ticket));
     send(*next, numbers_.next(), deadline,

@@ -13,10 +13,6 @@
 namespace headgate {
 namespace {
 
-RemoteCounters::Charged without_result(RemoteCounters::Done done) {
-  return [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) { done(outcome); };
-}
-
 Micros time_left(Deadline deadline) {
   return std::chrono::floor<Micros>(deadline - std::chrono::steady_clock::now());
 }
@@ -49,14 +45,12 @@ class RedisCounters final : public RemoteCounters {
   void forget_idempotency_key(const ChargeRequest& request, Deadline deadline) override {
     static const ChargeRequest nothing{.wants_ticket = false};
     submit(request.charges.front().subject, deadline,
-           {.verb = Verb::kReset,
-            .request = &nothing,
-            .marker_key = idempotency_marker(request),
-            .done = without_result([](RemoteOutcome) {})});
+           {.verb = Verb::kReset, .request = &nothing, .marker_key = idempotency_marker(request)},
+           [](RemoteOutcome) {});
   }
   void reset(const ChargeRequest& request, Deadline deadline, Done done) override {
-    submit(request.charges.front().subject, deadline,
-           {.verb = Verb::kReset, .request = &request, .done = without_result(std::move(done))});
+    submit(request.charges.front().subject, deadline, {.verb = Verb::kReset, .request = &request},
+           std::move(done));
   }
   void write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done) override;
   void find_settlement(const TicketNumber& ticket, Deadline deadline, Done done) override {
@@ -69,8 +63,7 @@ class RedisCounters final : public RemoteCounters {
         });
   }
   void verify(std::string_view subject, Deadline deadline, Done done) override {
-    submit(subject, deadline,
-           {.verb = Verb::kVerify, .subject = subject, .done = without_result(std::move(done))});
+    submit(subject, deadline, {.verb = Verb::kVerify, .subject = subject}, std::move(done));
   }
 
  private:
@@ -78,6 +71,12 @@ class RedisCounters final : public RemoteCounters {
 
   void submit(std::string_view subject, Deadline deadline, RedisOperation operation) {
     batcher_.submit(keys_.slot_of_subject(subject), std::move(operation), deadline);
+  }
+  void submit(std::string_view subject, Deadline deadline, RedisOperation operation, Done done) {
+    operation.done = [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) {
+      done(outcome);
+    };
+    submit(subject, deadline, std::move(operation));
   }
   [[nodiscard]] std::string idempotency_marker(const ChargeRequest& request) const {
     if (request.idempotency_key.empty()) return {};

@@ -1,6 +1,7 @@
 // The part of ScriptCall that repeats the script's steps on the values that it returned.
 
 #include <algorithm>
+#include <ranges>
 #include <stdexcept>
 #include <utility>
 
@@ -24,8 +25,7 @@ void copy_ticket_from_marker(std::string_view marker, ChargeResult& repeat) {
   marker.remove_prefix(kRepeatMarkerHeadBytes);
   repeat.charged_at = unpack_instant(marker);
   repeat.ticket = {unpack<std::uint64_t>(marker), unpack<std::uint64_t>(marker)};
-  for (auto status = repeat.statuses.rbegin(); status != repeat.statuses.rend(); ++status)
-    status->receipt = unpack_number(marker);
+  for (auto& status : std::views::reverse(repeat.statuses)) status.receipt = unpack_number(marker);
 }
 
 }  // namespace
