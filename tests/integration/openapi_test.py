@@ -121,7 +121,7 @@ def test_every_answer_is_described_and_every_description_occurs(start_daemon):
         for method, operation in operations.items()
         for status in operation["responses"].keys() - {"default"}
     }
-    # A ticket takes an hour to expire. The decider's tests advance a clock for that.
+    # A ticket takes an hour to expire. The limiter's tests advance a clock for that.
     assert described - auditor.seen == {("/v1/settle", "post", "410")}
 
 

@@ -1,4 +1,4 @@
--- Appends one entry to the registry's log. Returns it without its records, or a word that says why
+-- Appends one entry to the fleet's log. Returns it without its records, or a word that says why
 -- nothing was written. The last entry carries all the log's state, so no two keys can disagree.
 
 local log, payloads, payload = KEYS[1], KEYS[2], KEYS[3]
