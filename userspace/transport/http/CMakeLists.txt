@@ -1,1 +1,3 @@
-headgate_library(http headgate_net OpenSSL::SSL)
+find_package(CURL 7.85 REQUIRED)
+
+headgate_library(http headgate_net OpenSSL::SSL CURL::libcurl)
