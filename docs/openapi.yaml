@@ -360,6 +360,7 @@ components:
           $ref: "#/components/schemas/Text"
           description: What that peer sent in `api.ip_header`. Believed only from a proxy.
         method: {$ref: "#/components/schemas/Text"}
+        host: {$ref: "#/components/schemas/Text"}
         path: {$ref: "#/components/schemas/Text"}
         action:
           $ref: "#/components/schemas/Id"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <utility>
 
 namespace headgate {
@@ -44,8 +45,7 @@ void AbuseDetector::refresh_policy() {
   if (std::exchange(versions_, versions) == versions) return;
   policy_ = active_.get();
   promoted_tiers_ = account_cache_.promoted_tiers();
-  for (const EdgeRule& rule : policy_->edge.rules)
-    promoted_tiers_.insert(promoted_tiers_.end(), rule.from.tiers.begin(), rule.from.tiers.end());
+  std::ranges::move(named_tiers(policy_->edge), std::back_inserter(promoted_tiers_));
 }
 
 void AbuseDetector::on_decision(const DecisionEvent& event) {

@@ -99,12 +99,11 @@ TextLines::TextLines(std::string_view bytes, const std::string& file_name)
 }
 
 bool TextLines::next() {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   if (rest_.empty()) return false;
   line_ = rest_.substr(0, rest_.find(terminator_));
   rest_.remove_prefix(std::min(rest_.size(), line_.size() + 1));
   // On any line, since files get concatenated.
-  if (line_.starts_with(kByteOrderMark)) line_.remove_prefix(kByteOrderMark.size());
+  line_ = without_byte_order_mark(line_);
   if (line_.ends_with('\r')) line_.remove_suffix(1);
   ++number_;
   return true;

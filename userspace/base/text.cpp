@@ -54,6 +54,17 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
+std::string_view take_item(std::string_view& list, std::string_view separators) {
+  const std::string_view item = list.substr(0, list.find_first_of(separators));
+  list.remove_prefix(std::min(item.size() + 1, list.size()));
+  return trim(item);
+}
+
+std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xef\xbb\xbf";
+  return text.substr(text.starts_with(kMark) ? kMark.size() : 0);
+}
+
 std::string lowercase(std::string_view text) {
   std::string lower(text);
   std::ranges::transform(lower, lower.begin(), lower_ascii);

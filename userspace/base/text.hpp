@@ -8,6 +8,13 @@ namespace headgate {
 // Without leading and trailing ASCII white space.
 std::string_view trim(std::string_view text);
 
+// Removes the first item of a list and the separator after it, which is any one of `separators`.
+// Returns the item, trimmed.
+std::string_view take_item(std::string_view& list, std::string_view separators);
+
+// Windows programs start UTF-8 with one.
+std::string_view without_byte_order_mark(std::string_view text);
+
 // ASCII only, whatever the locale.
 std::string lowercase(std::string_view text);
 bool equal_ignoring_case(std::string_view left, std::string_view right);

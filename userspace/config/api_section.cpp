@@ -1,11 +1,10 @@
 #include <fmt/format.h>
-#include <sys/un.h>
 
 #include <algorithm>
 
-#include "base/number.hpp"
 #include "base/text.hpp"
 #include "config/keywords.hpp"
+#include "config/listen_address.hpp"
 #include "config/pem.hpp"
 #include "config/sections.hpp"
 
@@ -15,37 +14,6 @@ namespace {
 constexpr Address kLocalhost = Address::from_ipv4(0x7f000001);
 constexpr std::uint16_t kDefaultApiPort = 7429;
 
-bool stays_on_this_host(const ListenAddress& listener) {
-  if (!listener.unix_path.empty()) return true;
-  return listener.address.is_ipv4() ? listener.address.ipv4() >> 24 == 127
-                                    : listener.address.bits == 1;
-}
-
-ListenAddress read_listen_address(const Value& value, const Context& context) {
-  const std::string_view text = value.text();
-  if (const auto written = after_prefix(text, "unix:")) {
-    const std::string path = context.path(value, *written).string();
-    constexpr std::size_t kMaxBytes = sizeof(sockaddr_un::sun_path) - 1;
-    if (path.size() > kMaxBytes) {
-      value.fail(fmt::format("the socket's full path has {} bytes, and Linux allows {}",
-                             path.size(), kMaxBytes));
-    }
-    return {.unix_path = path};
-  }
-  const std::size_t colon = text.rfind(':');
-  std::string_view host = text.substr(0, colon);
-  const bool bracketed = host.starts_with('[') && host.ends_with(']');
-  if (bracketed) host = host.substr(1, host.size() - 2);
-  const auto address = equal_ignoring_case(host, "localhost") ? kLocalhost : parse_address(host);
-  const auto port = parse_port(text.substr(colon + 1));
-  if (!address || !port || (!bracketed && host.find(':') != std::string_view::npos)) {
-    value.fail(
-        fmt::format("{} is not an address to listen on", value.quoted()),
-        R"(write an IP address and a port, as in 127.0.0.1:7429 or "[::1]:7429", or unix:PATH)");
-  }
-  return {.address = *address, .port = *port};
-}
-
 void read_listeners(const Mapping& keys, const Context& context, ApiPolicy& api) {
   const auto token_file = keys.find("token_file");
   if (token_file && !token_file->is_word("none")) api.token = context.secret(*token_file);
@@ -54,11 +22,7 @@ void read_listeners(const Mapping& keys, const Context& context, ApiPolicy& api)
   if (!keys.find("listen")) api.listen.push_back({.address = kLocalhost, .port = kDefaultApiPort});
   std::vector<ListenAddress> taken = api.listen;
   const auto read = [&](const Value& value) {
-    ListenAddress listener = read_listen_address(value, context);
-    const bool kernel_picks_port = listener.unix_path.empty() && listener.port == 0;
-    if (!kernel_picks_port && std::ranges::count(taken, listener) != 0)
-      value.fail(fmt::format("two listeners use {}", value.quoted()), "give each its own port");
-    taken.push_back(listener);
+    ListenAddress listener = read_listen_address(value, context, taken);
     if (value.key() == "metrics_listen" || stays_on_this_host(listener)) return listener;
     if (!token_file) {
       value.fail(
@@ -135,9 +99,10 @@ std::optional<Limit> read_allowance(const std::optional<Value>& value, const std
 Mapping api_keys(const Value& section) {
   return {section,
           "api",
-          {"listen", "grpc_listen", "metrics_listen", "threads", "token_file", "tls", "headers",
-           "default_tier", "key_header", "ip_header", "user_header", "tenant_header", "tier_header",
-           "request_id_header", "allow", "limits", "refund", "preflights", "unknown_keys"}};
+          {"listen",      "grpc_listen",   "metrics_listen", "threads",           "token_file",
+           "tls",         "headers",       "default_tier",   "key_header",        "ip_header",
+           "user_header", "tenant_header", "tier_header",    "request_id_header", "allow",
+           "limits",      "refund",        "preflights",     "unknown_keys",      "jwt"}};
 }
 
 ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& limits) {
@@ -154,6 +119,7 @@ ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& lim
     api.limits = limits.read(*list, {Scope::Kind::kApi, "api"});
   api.preflights = read_allowance(keys.find("preflights"), "preflights", 600);
   api.unknown_keys = read_allowance(keys.find("unknown_keys"), "unknown-keys", 60);
+  api.jwt = read_jwt_issuers(keys, context);
   return api;
 }
 

@@ -38,9 +38,7 @@ const std::string& Context::file(const Value& value) const {
 }
 
 std::string Context::secret(const Value& value) const {
-  std::string_view text = file(value);
-  if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
-  text = trim(text);
+  const std::string_view text = trim(without_byte_order_mark(file(value)));
   if (text.empty()) value.fail(fmt::format("{} is empty", value.quoted()));
   if (text.size() > kMaxSecretBytes ||
       std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {

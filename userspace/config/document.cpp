@@ -232,7 +232,7 @@ Document::Document(std::string file_name, std::string_view bytes)
     throw InputError(Location{.file = file_name_}, "the configuration is larger than 1 MiB",
                      R"(move long lists of addresses to files, named as "file:PATH")");
   }
-  if (bytes.starts_with("\xef\xbb\xbf")) bytes.remove_prefix(3);
+  bytes = without_byte_order_mark(bytes);
   if (bytes.find('\0') != std::string_view::npos)
     throw InputError(Location{.file = file_name_}, "this is not UTF-8 text", "save it as UTF-8");
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -81,5 +82,13 @@ struct EdgePolicy {
   PromotionPolicy promotion;
   std::vector<EdgeRule> rules;
 };
+
+// The tiers whose callers some rule tells apart, each once.
+inline std::vector<std::string> named_tiers(const EdgePolicy& edge) {
+  std::set<std::string> tiers;
+  for (const EdgeRule& rule : edge.rules)
+    tiers.insert(rule.from.tiers.begin(), rule.from.tiers.end());
+  return {tiers.begin(), tiers.end()};
+}
 
 }  // namespace headgate

@@ -94,7 +94,7 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
   const Mapping defaults({built_in, built_in.root(), ""}, "", {"rules", "tiers", "ban_after"});
   const Mapping keys(
       {document, document.root(), "the configuration"}, "the configuration",
-      {"clients", "edge", "api", "store", "tiers", "routes", "bans", "anomalies", "log"});
+      {"clients", "edge", "api", "admin", "store", "tiers", "routes", "bans", "anomalies", "log"});
   const YamlNode absent;
   const auto section = [&](std::string_view key) {
     return keys.find(key).value_or(Value(document, absent, key));
@@ -115,6 +115,7 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
   LimitReader limits(context, policy->store.on_failure,
                      refund ? read_statuses(*refund) : StatusSet{});
   policy->api = read_api(api, context, limits);
+  policy->admin = read_admin(section("admin"), context, policy->api);
   for (const auto& [name, value] : tiers) policy->tiers[name] = read_tier(name, value, limits);
   policy->routes = read_routes(section("routes"), context, limits);
   limits.name_the_unnamed(*policy);

@@ -75,11 +75,8 @@ std::string read_path_pattern(const Value& value, const Context& context) {
     fail("has a query", "routes match the path alone; name an action for anything else");
   if (std::ranges::any_of(path, [](unsigned char c) { return c <= ' '; }))
     fail("has white space", "write a space as %20");
-  for (std::string_view rest = path.substr(1); !rest.empty();) {
-    const std::string_view segment = rest.substr(0, rest.find('/'));
-    rest.remove_prefix(std::min(segment.size() + 1, rest.size()));
-    check_pattern_segment(segment, value, context);
-  }
+  for (std::string_view rest = path.substr(1); !rest.empty();)
+    check_pattern_segment(take_item(rest, "/"), value, context);
   return std::string(path);
 }
 

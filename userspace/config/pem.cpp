@@ -66,7 +66,7 @@ std::string read_certificates(const Value& value, const Context& context) {
 }
 
 TlsIdentity read_tls_identity(const Value& value, const Context& context) {
-  const Mapping keys(value, "api.tls", {"certificate", "key"});
+  const Mapping keys(value, "tls", {"certificate", "key"});
   const std::string hint = "write {certificate: api.crt, key: api.key}";
   const Value certificate_file = keys.require("certificate", hint);
   const Value key_file = keys.require("key", hint);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <bitset>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -8,7 +10,9 @@
 #include <vector>
 
 #include "config/edge_policy.hpp"
+#include "config/jwk_set.hpp"
 #include "model/limit.hpp"
+#include "model/records.hpp"
 #include "net/address_set.hpp"
 #include "net/listener.hpp"
 #include "net/redis_options.hpp"
@@ -21,6 +25,18 @@ struct ClientsPolicy {
 };
 
 enum class HeaderDialect : std::uint8_t { kDraft6, kDraft7, kDraft8, kXRateLimit };
+
+struct JwtIssuer {
+  std::string issuer;
+  std::vector<std::string> audiences;  // empty: any
+  JwkSetPtr keys;                      // from a file; null with a URL
+  std::string keys_url;
+  std::string ca_pem;  // empty: the system's
+  // The names of claims; empty when unset.
+  std::string user_claim = "sub";
+  std::string tenant_claim;
+  std::string tier_claim;
+};
 
 struct ApiPolicy {
   std::vector<ListenAddress> listen;
@@ -43,6 +59,7 @@ struct ApiPolicy {
   // For an address. Absent: unlimited.
   std::optional<Limit> preflights;
   std::optional<Limit> unknown_keys;  // at /v1/rate-limit
+  std::vector<JwtIssuer> jwt;
 };
 
 struct StorePolicy {
@@ -51,6 +68,23 @@ struct StorePolicy {
   Micros timeout = std::chrono::milliseconds(50);
   OnFailure on_failure = OnFailure::kLocal;
   std::uint64_t max_memory_bytes = 256'000'000;
+};
+
+enum class AdminRight : std::uint8_t { kRead, kKeys, kBans, kOperate };
+inline constexpr auto kAdminRightWords =
+    std::to_array<std::string_view>({"read", "keys", "bans", "operate"});
+using AdminRights = std::bitset<kAdminRightWords.size()>;
+
+struct AdminToken {
+  std::string name;
+  SecretHash secret_hash{};
+  AdminRights may;
+};
+
+struct AdminPolicy {
+  std::vector<ListenAddress> listen;
+  std::optional<TlsIdentity> tls;
+  std::vector<AdminToken> tokens;
 };
 
 struct SlowDown {
@@ -68,6 +102,7 @@ struct Tier {
 struct Route {
   std::string name;
   std::vector<std::string> methods;  // upper case; empty: any
+  std::vector<std::string> hosts;    // lower case patterns; empty: any
   std::string path;                  // the pattern as written; empty: any
   std::string action;                // empty: any
   bool exempt = false;
@@ -98,6 +133,7 @@ struct Policy {
   ClientsPolicy clients;
   EdgePolicy edge;
   ApiPolicy api;
+  AdminPolicy admin;
   StorePolicy store;
   std::map<std::string, Tier, std::less<>> tiers;
   std::vector<Route> routes;

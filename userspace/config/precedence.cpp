@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "config/host_pattern.hpp"
 
 namespace headgate::config {
 namespace {
@@ -74,6 +75,11 @@ Taken taken_method(const std::string& earlier, const std::string& later) {
   return earlier == "HEAD" && later == "GET" ? Taken::kSome : Taken::kNone;
 }
 
+Taken taken_host(const std::string& earlier, const std::string& later) {
+  if (host_matches(earlier, later)) return Taken::kAll;
+  return host_matches(later, earlier) ? Taken::kSome : Taken::kNone;
+}
+
 std::string_view take_segment(std::string_view& path) {
   path.remove_prefix(std::min(path.find_first_not_of('/'), path.size()));
   const std::string_view segment = path.substr(0, path.find('/'));
@@ -111,6 +117,7 @@ Taken taken(const Route& earlier, const Route& later) {
     return Taken::kNone;
   return std::min({path, taken_value(earlier.action, later.action, std::string()),
                    taken_list(earlier.methods, later.methods, taken_method),
+                   taken_list(earlier.hosts, later.hosts, taken_host),
                    leaves_some ? Taken::kSome : Taken::kAll});
 }
 

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/text.hpp"
+#include "config/host_pattern.hpp"
 #include "config/path_pattern.hpp"
 #include "config/precedence.hpp"
 #include "config/sections.hpp"
@@ -34,12 +35,15 @@ std::string read_method(const Value& value, const Context& context) {
 Route read_route(const Value& value, const Context& context, LimitReader& limits) {
   const Mapping keys(
       value, "a route",
-      {"name", "methods", "path", "action", "exempt", "tier_limits", "cost", "limits"});
+      {"name", "methods", "hosts", "path", "action", "exempt", "tier_limits", "cost", "limits"});
   Route route;
   route.name = keys.require("name", "its counters and metrics go by its name").name();
   if (const auto methods = keys.condition("methods")) {
     for (const Value& item : methods->items(32))
       route.methods.push_back(read_method(item, context));
+  }
+  if (const auto hosts = keys.condition("hosts")) {
+    for (const Value& item : hosts->items(256)) route.hosts.push_back(read_host_pattern(item));
   }
   if (const auto path = keys.condition("path")) route.path = read_path_pattern(*path, context);
   if (const auto action = keys.condition("action")) {

@@ -17,6 +17,9 @@ EdgePolicy read_edge(const Value& section, const Value& default_rules,
 Mapping api_keys(const Value& section);
 ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& limits);
 
+std::vector<JwtIssuer> read_jwt_issuers(const Mapping& api, const Context& context);
+AdminPolicy read_admin(const Value& section, const Context& context, const ApiPolicy& api);
+
 StorePolicy read_store(const Value& section, const Context& context);
 
 Tier read_tier(const std::string& name, const Value& value, LimitReader& limits);

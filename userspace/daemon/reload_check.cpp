@@ -27,6 +27,8 @@ void check_reloadable(const Policy& running, const Policy& next) {
   compare("api.metrics_listen", running.api.metrics_listen, next.api.metrics_listen);
   compare("api.threads", running.api.threads, next.api.threads);
   compare("api.tls", running.api.tls.has_value(), next.api.tls.has_value());
+  compare("admin.listen", running.admin.listen, next.admin.listen);
+  compare("admin.tls", running.admin.tls.has_value(), next.admin.tls.has_value());
   compare("store.url", without_credentials(running.store.redis),
           without_credentials(next.store.redis));
   compare("store.prefix", running.store.prefix, next.store.prefix);

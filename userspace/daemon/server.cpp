@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "accounts/open_account_store.hpp"
@@ -19,8 +18,6 @@
 namespace headgate {
 namespace {
 
-// Room for a few million keys in one import.
-constexpr std::size_t kMaxControlBodyBytes = std::size_t{512} << 20;
 // Scrapes and readiness wait this long for a busy loader, and then make do with its last report.
 constexpr std::chrono::milliseconds kMonitorPatience{1500};
 
@@ -31,12 +28,7 @@ FileDescriptor open_control_socket(const std::filesystem::path& path) {
   return listener;
 }
 
-std::vector<std::string> tiers_named_at_edge(const Policy& policy) {
-  std::set<std::string> tiers;
-  for (const EdgeRule& rule : policy.edge.rules)
-    tiers.insert(rule.from.tiers.begin(), rule.from.tiers.end());
-  return {tiers.begin(), tiers.end()};
-}
+Instant wall_clock_now() { return std::chrono::floor<Micros>(std::chrono::system_clock::now()); }
 
 }  // namespace
 
@@ -52,23 +44,23 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
       counters_(loaded.policy->store, &database_, system_now),
       policy_(loaded.policy),
       abuse_(policy_, account_cache_, *account_store_, system_now, &bans_thread_.loop()),
-      workers_(loaded.policy->api.threads, {policy_, account_cache_, *account_store_, system_now},
+      workers_(loaded.policy->api.threads,
+               {policy_, account_cache_, *account_store_, system_now, wall_clock_now, &key_sets_},
                counters_, stats_, abuse_),
       api_(loaded.policy->api, workers_.handles(), api_probes()),
       control_{.backend = *this,
-               .loop = control_thread_.loop(),
                .policy = policy_,
                .anomalies = abuse_.anomalies,
                .account_cache = account_cache_,
                .account_store = *account_store_,
                .worker = workers_.handles().front()},
-      control_server_(std::move(control_listener_),
-                      {{&control_thread_.loop(),
-                        [this](HttpExchange& exchange) { serve_control(control_, exchange); }}},
-                      {.max_body_bytes = kMaxControlBodyBytes, .check_head = check_control_head}) {
-  for (const ListenAddress& address : loaded.policy->api.listen) {
-    if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
+      control_listeners_(control_, std::move(control_listener_), loaded.policy->admin) {
+  for (const auto* addresses : {&loaded.policy->api.listen, &loaded.policy->admin.listen}) {
+    for (const ListenAddress& address : *addresses) {
+      if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
+    }
   }
+  key_sets_.follow(loaded.policy->api.jwt);
   account_store_->watch_membership([this](const std::string& why_not) {
     why_not.empty() ? counters_.resume() : counters_.suspend(why_not);
   });
@@ -97,23 +89,24 @@ void Server::start() {
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
   bans_thread_.loop().every(kTick, [this] { account_store_->tick(); });
   // An import or a listing takes far more memory than its result.
-  control_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
+  upkeep_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
     if (loader_.is_behind(check_on_edge(kMonitorPatience)) && !catching_up_.exchange(true))
       post(ControlQueue::kReload, [this] { catch_up(); });
   });
 
-  account_store_->announce_promoted_tiers(tiers_named_at_edge(*policy_.get()));
+  account_store_->announce_promoted_tiers(named_tiers(policy_.get()->edge));
   loader_.start(account_cache_);
   account_store_->start();
   // Only now, since the fleet may have moved the keys of a tier while this host was away.
   log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
   save_tiers_for_next_run(database_, *policy_.get());
+  key_sets_.start();
   api_.start();
   workers_.start();
   for (LoopThread& thread : command_threads_) thread.start();
-  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_, &control_thread_})
-    thread->start();
+  for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_}) thread->start();
+  control_listeners_.start();
 }
 
 void Server::stop() {
@@ -123,7 +116,7 @@ void Server::stop() {
 }
 
 void Server::stop_threads() {
-  control_thread_.stop();
+  control_listeners_.stop();
   // A command may be waiting for a worker, so these go before them.
   for (LoopThread& thread : command_threads_) thread.stop();
   for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
@@ -189,9 +182,14 @@ ApiProbes Server::api_probes() {
   };
   const auto last_known_readiness = [this] {
     const std::scoped_lock lock(mutex_);
-    return why_not_ready_.empty() ? account_store_->why_not_ready() : why_not_ready_;
+    return why_not_ready_.empty() ? why_callers_are_unknown() : why_not_ready_;
   };
   return {queue_scrape, last_known_readiness};
+}
+
+std::string Server::why_callers_are_unknown() const {
+  const std::string why = account_store_->why_not_ready();
+  return why.empty() ? key_sets_.why_not_ready() : why;
 }
 
 // All that are waiting share one answer, so a flood of scrapes cannot keep bans from the loader.
@@ -245,9 +243,11 @@ void Server::catch_up() {
 void Server::switch_to(const PolicyPtr& policy) {
   if (policy->store.redis && policy->store.redis != policy_.get()->store.redis)
     redis::renew_credentials(*policy->store.redis);
+  key_sets_.follow(policy->api.jwt);
   policy_.set(policy, loader_.edge_allow());
-  account_store_->announce_promoted_tiers(tiers_named_at_edge(*policy));
+  account_store_->announce_promoted_tiers(named_tiers(policy->edge));
   api_.reload(policy->api);
+  control_listeners_.reload(policy->admin);
   configure_logging(policy->log);
 }
 
@@ -271,8 +271,9 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
       .automatic_bans = abuse_.bans.bans_issued(),
       .totals = account_cache_.totals(now),
       .store = counters_.health(),
-      .has_fleet_keys = account_store_->why_not_ready().empty(),
+      .knows_callers = why_callers_are_unknown().empty(),
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
+  for (std::string& warning : key_sets_.warnings()) snapshot.warnings.push_back(std::move(warning));
   if (snapshot.store.up) snapshot.store.failure = account_store_->failure();
   snapshot.store.up = snapshot.store.failure.empty();
   const std::scoped_lock lock(mutex_);

@@ -9,10 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "api/admin/control.hpp"
+#include "api/admin/control_listeners.hpp"
 #include "daemon/loader_client.hpp"
 #include "daemon/snapshot.hpp"
 #include "daemon/workers.hpp"
+#include "identity/remote_key_sets.hpp"
 #include "transport/sqlite/state_database.hpp"
 
 namespace headgate {
@@ -51,6 +52,8 @@ class Server final : ControlBackend {
   std::optional<Warnings> join_fleet(bool merge) override;
 
   ApiProbes api_probes();
+  // Empty once customers can be told from anonymous callers.
+  [[nodiscard]] std::string why_callers_are_unknown() const;
   // Takes the policy that the loader has made of changed files.
   void catch_up();
   void switch_to(const PolicyPtr& policy);
@@ -66,7 +69,6 @@ class Server final : ControlBackend {
   FileDescriptor control_listener_;
 
   // Each waits on something else, so that none can hold up another.
-  LoopThread control_thread_{"control"};     // its socket
   LoopThread upkeep_thread_{"upkeep"};       // the disk
   LoopThread bans_thread_{"auto-bans"};      // the account store
   LoopThread monitor_thread_{"monitor"};     // the loader, briefly
@@ -87,12 +89,13 @@ class Server final : ControlBackend {
   std::unique_ptr<ManagedAccountStore> account_store_;
   Counters counters_;
   ActivePolicy policy_;
+  RemoteKeySets key_sets_{database_, system_now};
   DecisionStats stats_{started_at_};
   AbuseState abuse_;
   Workers workers_;
   Api api_;
   Control control_;
-  HttpServer control_server_;
+  ControlListeners control_listeners_;
 };
 
 }  // namespace headgate

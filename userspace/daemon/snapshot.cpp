@@ -153,7 +153,7 @@ json::value status_json(const Snapshot& snapshot, const Paths& paths) {
     listen.emplace_back(to_string(address));
   return {{"version", HEADGATE_VERSION},
           {"pid", getpid()},
-          {"ready", why_not_ready(snapshot.edge).empty() && snapshot.has_fleet_keys},
+          {"ready", why_not_ready(snapshot.edge).empty() && snapshot.knows_callers},
           {"uptime_seconds", whole_seconds(snapshot.at - snapshot.started_at)},
           {"config", text_or_null(paths.config.value_or("").native())},
           {"last_reload_refused", snapshot.reloads.last_was_refused},

@@ -32,7 +32,7 @@ struct Snapshot {
   std::uint64_t automatic_bans = 0;
   AccountCache::Totals totals;
   CountersHealth store;
-  bool has_fleet_keys = true;
+  bool knows_callers = true;
   ReloadCounts reloads;
   std::vector<std::string> warnings;
 };

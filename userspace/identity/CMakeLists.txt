@@ -1,1 +1,1 @@
-headgate_library(identity headgate_accounts)
+headgate_library(identity headgate_accounts headgate_http)

@@ -52,6 +52,8 @@ const Tier* stored_tier(const ApiKey* key, std::string_view tenant, const Policy
   return tier != nullptr ? tier : find_tier(policy, policy.api.default_tier);
 }
 
+}  // namespace
+
 std::optional<ClientAddress> client_of(const CheckRequest& request, const Policy& policy) {
   if (request.ip.empty()) return std::nullopt;
   const auto peer = parse_hop(request.ip);
@@ -61,15 +63,16 @@ std::optional<ClientAddress> client_of(const CheckRequest& request, const Policy
   return find_client(*peer, request.forwarded_for, policy.clients.proxies);
 }
 
-}  // namespace
+std::string client_subject(const std::optional<ClientAddress>& client, const Policy& policy) {
+  if (!client) return {};
+  return "ip:" + to_string(client_prefix(client->address, policy.clients.ipv6_prefix));
+}
 
 void Caller::identify(const CheckRequest& request, const ApiKey* offered, const Policy& policy,
                       const AccountCache& account_cache) {
   tier = requested_tier(policy, request.tier);
   client = client_of(request, policy);
-  ip.clear();
-  if (client)
-    set_subject(ip, "ip:", to_string(client_prefix(client->address, policy.clients.ipv6_prefix)));
+  ip = client_subject(client, policy);
 
   std::optional<ApiKey> named;
   if (offered == nullptr && !request.key_id.empty()) {

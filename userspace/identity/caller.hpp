@@ -34,6 +34,11 @@ struct Caller {
   [[nodiscard]] const std::string& own_subject(Per per) const;
 };
 
+// Throws RequestError.
+std::optional<ClientAddress> client_of(const CheckRequest& request, const Policy& policy);
+// "ip:PREFIX", or empty.
+std::string client_subject(const std::optional<ClientAddress>& client, const Policy& policy);
+
 // A user id is unique only within its tenant: "tenant-user:TENANT/USER", where the tenant's "/" and
 // "%" are escaped.
 inline constexpr std::string_view kTenantUserKind = "tenant-user";

@@ -18,23 +18,25 @@ namespace {
 // One thread's working copy of a policy. Sharing it would have all threads write to one reference
 // count.
 struct CompiledPolicy {
-  explicit CompiledPolicy(const ActivePolicy& active)
-      : version(active.version()),
-        policy(active.get()),
-        edge_allow(active.edge_allow()),
-        routes(policy->routes) {}
+  explicit CompiledPolicy(const LimiterInputs& inputs)
+      : version(inputs.policy.version()),
+        policy(inputs.policy.get()),
+        edge_allow(inputs.policy.edge_allow()),
+        routes(policy->routes),
+        tokens(*policy, inputs.key_sets, inputs.token_clock) {}
 
   std::uint64_t version;
   PolicyPtr policy;
   ActivePolicy::EdgeAllow edge_allow;
   RouteTable routes;
+  TokenVerifier tokens;
 };
 
 // A call between its start and the store's answer. It is used again, with the memory that it holds.
 struct PendingDecision {
   std::shared_ptr<CompiledPolicy> rules;
   Instant began_at;
-  // The first is the caller. Any others are further known keys that the request offers.
+  // The first is the caller. Any others are further keys and tokens that the request offers.
   std::vector<Caller> callers = std::vector<Caller>(1);
   bool is_preflight = false;
   ChargeList charges;
@@ -54,11 +56,11 @@ struct RateLimiter::State {
         counters(store),
         listeners(std::move(listeners)),
         tickets(shared.account_store),
-        rules(std::make_shared<CompiledPolicy>(shared.policy)) {}
+        rules(std::make_shared<CompiledPolicy>(shared)) {}
 
   const std::shared_ptr<CompiledPolicy>& current_rules() {
     if (shared.policy.version() != rules->version)
-      previous_rules = std::exchange(rules, std::make_shared<CompiledPolicy>(shared.policy));
+      previous_rules = std::exchange(rules, std::make_shared<CompiledPolicy>(shared));
     return rules;
   }
 
@@ -88,16 +90,8 @@ struct RateLimiter::State {
   PendingDecision& begin_request(const CheckRequest& request, Decided done) {
     check_bounds(request);
     return begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
-      offered.look_up(request, shared.account_cache);
-      const std::vector<ApiKey>& keys = offered.known;
-      callers.resize(std::max<std::size_t>(keys.size(), 1));
-      for (std::size_t index = 0; index < callers.size(); ++index)
-        callers[index].identify(request, keys.empty() ? nullptr : &keys[index], policy,
-                                shared.account_cache);
-      // Otherwise a second key, offered beside the one that the application goes by, would pay.
-      if (!keys.empty() && !request.key_id.empty() &&
-          std::ranges::count(keys, request.key_id, &ApiKey::id) == 0)
-        callers.emplace_back().identify(request, nullptr, policy, shared.account_cache);
+      offered.look_up(request, shared.account_cache, rules->tokens);
+      offered.identify(request, policy, shared.account_cache, callers);
     });
   }
 
@@ -120,6 +114,20 @@ struct RateLimiter::State {
     // Release 0.1.0 stored a target as it was spelled.
     ban = account_cache.manual_ban_covering(nat64_form({address}).base, now);
     return ban && unmap_nat64(ban->target) != ban->target ? ban : std::nullopt;
+  }
+
+  // Letting it pass as anonymous would let a caller shed its quota, by sending bad tokens first.
+  static Admission refuse_unchecked_token(Decision& decision) {
+    static const Limit bad_tokens{.name = "bad-tokens",
+                                  .per = Per::kIp,
+                                  .count = FailedSignatureBudget::kSharedPerSecond,
+                                  .burst = FailedSignatureBudget::kSharedPerSecond,
+                                  .period = {std::chrono::seconds(1)}};
+    decision.result = Result::kRefused;
+    decision.retry_after = bad_tokens.period.length;
+    decision.most_restrictive = &decision.limits.emplace_back(LimitStatus{
+        .limit = &bad_tokens, .reset_after = bad_tokens.period.length, .violated = true});
+    return Admission::kNever;
   }
 
   // What the client's address alone decides. A ban is written into the decision.
@@ -229,7 +237,7 @@ struct RateLimiter::State {
   const std::vector<DecisionListener*> listeners;
   TicketIssuer tickets;
   // Of the request in hand, and kept for their memory.
-  OfferedKeys offered;
+  OfferedCredentials offered;
   std::vector<const Limit*> shadow_refusals;
   std::shared_ptr<CompiledPolicy> rules;
   // Whoever called policy() just before a reload may still be reading it.
@@ -255,8 +263,10 @@ void RateLimiter::check(const CheckRequest& request, Decided done) {
   call.charges.request.wants_ticket = request.will_settle;
   call.charges.request.dry_run = request.dry_run;
   // Use that is reported was admitted before any ban.
-  if (state.admission_by_address(call, /*bans_apply=*/!request.reported) ==
-      State::Admission::kByLimits)
+  State::Admission admission = state.admission_by_address(call, /*bans_apply=*/!request.reported);
+  if (admission == State::Admission::kByLimits && state.offered.has_unchecked_token && !match.free)
+    admission = State::refuse_unchecked_token(call.decision);
+  if (admission == State::Admission::kByLimits)
     list_request_charges(request, call.callers, match, *call.rules->policy, call.charges);
   state.ask_store(
       call, [&state, &call](const ChargeResult& result) { state.finish_check(call, result); });

@@ -13,12 +13,17 @@
 
 namespace headgate {
 
+class RemoteKeySets;
+
 // What the limiters of all threads read.
 struct LimiterInputs {
   const ActivePolicy& policy;
   const AccountCache& account_cache;
   const AccountStore& account_store;  // for the keys that sign tickets
   Clock clock;
+  // For the times in tokens. Their issuer goes by the wall clock, whose steps `clock` holds back.
+  Clock token_clock = clock;
+  RemoteKeySets* key_sets = nullptr;  // null: no key set is fetched
 };
 
 // Makes the decisions of one thread. Each call either throws RequestError at once or calls `done`

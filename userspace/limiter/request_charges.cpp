@@ -28,7 +28,7 @@ std::string idempotency_key_of(const CheckRequest& request, std::span<const Call
     fmt::format_to(std::back_inserter(text), " {}{}:{}", tag, part.size(), part);
   };
   for (const std::string_view part :
-       {request.request_id, request.method, request.path, request.action})
+       {request.request_id, request.method, request.host, request.path, request.action})
     add('r', part);
   for (const std::string_view method : request.method_overrides) add('m', method);
   for (const Caller& caller : callers) {

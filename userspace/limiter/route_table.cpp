@@ -3,11 +3,17 @@
 #include <algorithm>
 
 #include "base/text.hpp"
+#include "config/host_pattern.hpp"
 
 namespace headgate {
 namespace {
 
 constexpr std::size_t kMaxMethodReadings = 4;
+
+bool names_host(const Route& route, std::string_view name) {
+  return std::ranges::any_of(
+      route.hosts, [name](const std::string& pattern) { return host_matches(pattern, name); });
+}
 
 bool names_method(const Route& route, std::string_view method) {
   return std::ranges::any_of(route.methods, [method](const std::string& named) {
@@ -16,18 +22,13 @@ bool names_method(const Route& route, std::string_view method) {
   });
 }
 
-std::string_view take_item(std::string_view& list, std::string_view separators) {
-  const std::string_view item = list.substr(0, list.find_first_of(separators));
-  list.remove_prefix(std::min(item.size() + 1, list.size()));
-  return trim(item);
-}
-
 }  // namespace
 
 RouteTable::RouteTable(const std::vector<Route>& routes) {
   for (const Route& route : routes) {
     entries_.push_back({&route, PathPattern(route.path)});
     reads_paths_ |= !route.path.empty();
+    reads_hosts_ |= !route.hosts.empty();
   }
 }
 
@@ -69,6 +70,10 @@ void RouteTable::match_reading(const CheckRequest& request, const Query& query) 
       certain = query.method != nullptr;
       if (certain && !names_method(route, *query.method)) continue;
     }
+    if (!route.hosts.empty()) {
+      if (request.host.empty() || (host_ && !names_host(route, *host_))) continue;
+      certain = certain && host_.has_value();
+    }
     if (!route.path.empty()) {
       if (request.path.empty() || (query.path != nullptr && !entry.pattern.may_match(*query.path)))
         continue;
@@ -101,6 +106,7 @@ void RouteTable::match_all_readings(const CheckRequest& request, bool method_mus
 
 const RouteMatch& RouteTable::match(const CheckRequest& request) {
   knows_paths_ = reads_paths_ && !request.path.empty() && paths_.read(request.path);
+  if (reads_hosts_) host_ = host_name(request.host);
   knows_methods_ = read_methods(request);
   match_.preflight = false;
   const bool may_be_preflight = request.preflight.value_or(true) && methods_.size() == 1 &&

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,7 @@
 
 namespace headgate {
 
-// What a request meets under all readings of its path and its method.
+// What a request meets under all readings of its host, path and method.
 struct RouteMatch {
   // In the order of the configuration. An exempt one is listed only if the request is free.
   std::vector<const Route*> routes;
@@ -45,7 +46,9 @@ class RouteTable {
 
   std::vector<Entry> entries_;
   bool reads_paths_ = false;
+  bool reads_hosts_ = false;
   // Of the request in hand.
+  std::optional<std::string_view> host_;  // absent: it could be any
   PathReadings paths_;
   bool knows_paths_ = false;
   std::vector<std::string_view> methods_;

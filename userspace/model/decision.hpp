@@ -41,6 +41,7 @@ struct CheckRequest {
   std::string_view ip;             // the peer that the gateway or application saw, as it wrote it
   std::string_view forwarded_for;  // what that peer said, believed only if it is a proxy
   std::string_view method;
+  std::string_view host;
   std::string_view path;
   std::string_view action;
   std::string_view target;

@@ -41,6 +41,13 @@ std::vector<Address> own_addresses() {
   return addresses;
 }
 
+std::optional<Address> peer_address(int socket) {
+  sockaddr_storage storage{};
+  auto* peer = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  return getpeername(socket, peer, &size) == 0 ? address_of(peer) : std::nullopt;
+}
+
 bool covers_this_host(const Prefix& prefix) {
   return is_loopback(prefix.base) ||
          std::ranges::any_of(own_addresses(), [&](Address own) { return prefix.contains(own); });

@@ -24,6 +24,8 @@ constexpr auto kUsualNames = std::to_array<FieldNames>({
     {kMethodField,
      "request_method method http_method verb http.request.method httpRequest.requestMethod "
      "cs-method"},
+    // Not "host" alone, which collectors also use for the machine that wrote the line.
+    {kHostField, "http_host request.host authority vhost server_name url.domain x-host-header"},
     {kPathField,
      "request_uri url.original x-envoy-origin-path uri path request_path url.path request_url url "
      "http.url httpRequest.requestUrl cs-uri-stem"},
@@ -63,6 +65,7 @@ const std::array<FixedLayout, 3> kFixedLayouts{{
      {{kPeerField, "/ClientAddr /ClientHost"},
       {kForwardedForField, "/ClientHost"},
       {kMethodField, "/RequestMethod"},
+      {kHostField, "/RequestHost"},
       {kPathField, "/RequestPath"},
       {kStatusField, "/DownstreamStatus"},
       {kStartTimeField, "/StartUTC /StartLocal /time"},
@@ -73,6 +76,7 @@ const std::array<FixedLayout, 3> kFixedLayouts{{
     {{"EdgeStartTimestamp", "ClientIP"},
      {{kPeerField, "/ClientIP"},
       {kMethodField, "/ClientRequestMethod"},
+      {kHostField, "/ClientRequestHost"},
       {kPathField, "/ClientRequestURI /ClientRequestPath"},
       {kStatusField, "/EdgeResponseStatus"},
       {kStartTimeField, "/EdgeStartTimestamp"}},
@@ -81,6 +85,7 @@ const std::array<FixedLayout, 3> kFixedLayouts{{
     {{"started_at", "latencies"},
      {{kPeerField, "/client_ip"},
       {kMethodField, "/request/method"},
+      {kHostField, "/request/headers/host"},
       {kPathField, "/request/uri"},
       {kStatusField, "/response/status"},
       {kStartTimeField, "/started_at"},

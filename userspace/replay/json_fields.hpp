@@ -20,6 +20,7 @@ enum LogField : std::uint8_t {
   kForwardedForField,
   kRequestLineField,
   kMethodField,
+  kHostField,
   kPathField,
   kStatusField,
   kStartTimeField,

@@ -143,6 +143,7 @@ LineReading JsonLog::read_record(const json::value& line, LoggedRequest& request
       status > 0 && status < 1000)
     request.status = static_cast<int>(status);
   read_caller(fields_, request);
+  request.host = text_in(fields_[kHostField]);
   return read_target(fields_, request);
 }
 

@@ -18,6 +18,7 @@ struct LoggedRequest {
   std::string ip;
   std::string forwarded_for;
   std::string method;
+  std::string host;
   std::string path;
   std::string api_key;
   std::string authorization;

@@ -60,11 +60,9 @@ std::optional<std::string_view> LogReader::next_line() {
 }
 
 void LogReader::take_in(std::string_view line) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   ++lines_;
   if (line.size() > kMaxLineBytes) return report_.count_unreadable(lines_, "longer than 1 MiB");
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  line = trim(line);
+  line = trim(without_byte_order_mark(line));
   if (line.empty()) return;
 
   auto request = std::make_unique<LoggedRequest>();

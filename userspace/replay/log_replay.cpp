@@ -150,6 +150,7 @@ class LogReplay {
                          .ip = logged.ip,
                          .forwarded_for = logged.forwarded_for,
                          .method = logged.method,
+                         .host = logged.host,
                          .path = logged.path,
                          .will_settle = settles_};
     offer_api_key(request, logged.authorization);
@@ -196,6 +197,12 @@ class LogReplay {
           fmt::format("{} requests were logged without a path, so no route by path applied to them",
                       without_path_));
     }
+    if (without_host_ != 0) {
+      report_.warnings.push_back(fmt::format(
+          "no host was read for {} requests, so no route with hosts applied to them; a JSON log "
+          "can give it as http_host",
+          without_host_));
+    }
     if (without_client_ != 0) {
       report_.warnings.push_back(fmt::format(
           "{} requests came through a proxy, and the log does not say from whom", without_client_));
@@ -207,6 +214,7 @@ class LogReplay {
   void count_omissions(const LoggedRequest& logged) {
     const Policy& policy = *options_.policy;
     if (logged.path.empty() && !policy.routes.empty()) ++without_path_;
+    if (logged.host.empty() && has_routes_by_host_) ++without_host_;
     if (!logged.forwarded_for.empty() || policy.clients.proxies.empty()) return;
     const auto peer = parse_hop(logged.ip);
     if (peer && policy.clients.proxies.contains(*peer)) ++without_client_;
@@ -238,6 +246,9 @@ class LogReplay {
   TopRefused top_refused_;
   std::map<std::string, std::uint64_t> refused_by_;
   std::string ticket_;
+  const bool has_routes_by_host_ = std::ranges::any_of(
+      options_.policy->routes, [](const Route& route) { return !route.hosts.empty(); });
+  std::uint64_t without_host_ = 0;
   std::uint64_t without_path_ = 0;
   std::uint64_t without_client_ = 0;
 };

@@ -16,7 +16,7 @@
 namespace headgate {
 namespace {
 
-// Twice what the largest holder has, and what a whole regional account store is given at a time.
+// Twice what the largest holder has, and what a whole regional registry is given at a time.
 constexpr int kVastIpv4PrefixLength = 7;
 constexpr int kVastIpv6PrefixLength = 12;
 
@@ -78,10 +78,13 @@ std::optional<std::string> why_ban_is_vast(std::span<const Prefix> targets) {
 
 std::optional<std::string> why_ban_is_dangerous(std::span<const Prefix> targets,
                                                 const AddressSet& store_addresses,
-                                                bool drops_packets) {
+                                                bool drops_packets,
+                                                std::optional<Address> requester) {
   if (auto vast = why_ban_is_vast(targets)) return vast;
   std::vector<VitalAddress> vital;
   if (drops_packets) vital = vital_addresses();
+  if (drops_packets && requester && !is_loopback(*requester))
+    vital.push_back({*requester, "the address that this request comes from"});
   for (const Range& range : store_addresses.ranges()) {
     for (Address address = range.first; address <= range.last; ++address.bits)
       vital.insert(vital.begin(), {address, "the fleet's Redis"});

@@ -1,6 +1,7 @@
 #include "api/admin/control.hpp"
 
 #include <fmt/format.h>
+#include <spdlog/spdlog.h>
 
 #include <array>
 #include <utility>
@@ -137,6 +138,7 @@ HttpError as_control_error() {
 // Call it while handling an exception.
 void answer_with_problem(HttpResponse& response) {
   const HttpError error = as_control_error();
+  response.fields = error.fields;
   response.set_problem(error.status, error.code, error.what(), {}, error.index);
 }
 
@@ -152,21 +154,31 @@ void run_control_route(Control& control, const ControlRoute& route, ControlCall 
       exchange.response.body = route.handle_bytes(control, call, body);
     }
     exchange.response.content_type = route.content_type;
+    if (route.method != "GET" && !call.is_logged)
+      call.log_change(fmt::format("changed route=\"{} {}\"", route.method, route.path));
   } catch (const std::exception&) {
     answer_with_problem(exchange.response);
   }
-  control.loop.post([&exchange] { exchange.finish(); });
 }
 
 }  // namespace
 
 void check_control_head(const HttpRequest& head) { read_control_call(head); }
 
-void serve_control(Control& control, HttpExchange& exchange) {
+void ControlCall::log_change(std::string_view change) const {
+  spdlog::info("{} by={}", change, by.name);
+  is_logged = true;
+}
+
+void serve_control(Control& control, EventLoop& loop, HttpExchange& exchange,
+                   const std::function<Operator()>& authorize) {
   try {
-    const auto found = read_control_call(exchange.request);
-    control.backend.post(found.first->queue, [&control, &exchange, found] {
+    Operator by = authorize();
+    auto found = read_control_call(exchange.request);
+    found.second.by = std::move(by);
+    control.backend.post(found.first->queue, [&control, &loop, &exchange, found] {
       run_control_route(control, *found.first, found.second, exchange);
+      loop.post([&exchange] { exchange.finish(); });
     });
   } catch (const HttpError&) {
     answer_with_problem(exchange.response);

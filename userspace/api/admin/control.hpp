@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <string>
 
 #include "abuse/anomaly_detector.hpp"
@@ -10,10 +12,9 @@
 
 namespace headgate {
 
-// What the routes of the control socket work on.
+// What the control routes work on.
 struct Control {
   ControlBackend& backend;
-  EventLoop& loop;  // the socket's, on which no route runs
   const ActivePolicy& policy;
   const AnomalyDetector& anomalies;
   AccountCache& account_cache;
@@ -23,13 +24,26 @@ struct Control {
 
 // Throws HttpError unless a route takes the request, so that no body is read in vain.
 void check_control_head(const HttpRequest& head);
-// Answers one request, once the change is stored and in force.
-void serve_control(Control& control, HttpExchange& exchange);
+
+struct Operator {
+  std::string name;                // as the log shows it
+  std::optional<Address> address;  // of one who calls over the network
+};
+
+// Answers one request, once the change is stored and in force. No route runs on `loop`, which is
+// the exchange's. `authorize` throws HttpError to refuse it.
+void serve_control(Control& control, EventLoop& loop, HttpExchange& exchange,
+                   const std::function<Operator()>& authorize);
 
 struct ControlCall {
   std::string target;  // the decoded rest of the path: an id, a subject or a CIDR
   json::object query;
   json::value body;
+  Operator by;
+  mutable bool is_logged = false;
+
+  // With who made it. A route that changes something and says nothing gets a line all the same.
+  void log_change(std::string_view change) const;
 };
 
 namespace control_routes {

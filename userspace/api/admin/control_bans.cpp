@@ -1,7 +1,6 @@
 // The control routes for bans.
 
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include <algorithm>
 
@@ -122,8 +121,8 @@ json::value add_bans(Control& control, const ControlCall& call) {
                   .expires_at = ban_expiry(fields, now)};
   if (!fields.flag("force")) {
     const bool has_edge = !control.policy.get()->edge.interfaces.empty();
-    if (const auto danger =
-            why_ban_is_dangerous(targets, control.backend.store_addresses(), has_edge))
+    if (const auto danger = why_ban_is_dangerous(targets, control.backend.store_addresses(),
+                                                 has_edge, call.by.address))
       throw HttpError(400, "needs_force",
                       *danger + R"(; add --force, or "force": true, if you mean it)");
   }
@@ -144,10 +143,10 @@ json::value add_bans(Control& control, const ControlCall& call) {
   if (!bans.empty()) {
     put_in_force_at_edge(control, control.account_store.put_bans(bans), warnings);
     if (bans.size() == 1)
-      spdlog::info("banned target={} reason={}", to_string(bans.front().target),
-                   quote(model.reason));
+      call.log_change(fmt::format("banned target={} reason={}", to_string(bans.front().target),
+                                  quote(model.reason)));
     else
-      spdlog::info("banned count={} reason={}", bans.size(), quote(model.reason));
+      call.log_change(fmt::format("banned count={} reason={}", bans.size(), quote(model.reason)));
   }
   return {{"banned", targets.size()},
           {"expires_at", text_or_null(expires_at ? format_instant(*expires_at) : "")},
@@ -172,7 +171,7 @@ json::value remove_ban(Control& control, const ControlCall& call) {
   json::array warnings;
   if (other) warnings.emplace_back(still);
   put_in_force_at_edge(control, removal.reach, warnings);
-  spdlog::info("unbanned target={}", to_string(target));
+  call.log_change(fmt::format("unbanned target={}", to_string(target)));
   return {{"removed", to_string(target)}, {"warnings", warnings}};
 }
 

@@ -1,7 +1,6 @@
 // The control routes for the state as a whole: backup, restore, and joining a fleet.
 
 #include <fmt/format.h>
-#include <spdlog/spdlog.h>
 
 #include <utility>
 
@@ -32,7 +31,7 @@ std::string restore(Control& control, const ControlCall& call, std::string& body
     std::string counts =
         json::serialize(control.backend.restore(std::move(body), query_flag(call, "force", false)));
     control.backend.sync_bans_to_edge();
-    spdlog::info("restored {}", counts);
+    call.log_change(fmt::format("restored {}", counts));
     return counts;
   } catch (const InputError& error) {
     throw HttpError::invalid(fmt::format("{}; {}", error.message(), error.hint()));
@@ -49,7 +48,7 @@ json::value join_fleet(Control& control, const ControlCall& call) {
   const auto dropped = control.backend.join_fleet(fields.flag("merge"));
   if (!dropped)
     throw HttpError(409, "conflict", "there is no other fleet to join: this host is in its own");
-  spdlog::info("joined the fleet merge={}", fields.flag("merge"));
+  call.log_change(fmt::format("joined the fleet merge={}", fields.flag("merge")));
   return {{"keys", control.account_cache.sizes().keys},
           {"warnings", json::array(dropped->begin(), dropped->end())}};
 }

@@ -1,6 +1,6 @@
 // The control routes that show or clear what callers have used.
 
-#include <spdlog/spdlog.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -76,7 +76,7 @@ json::value show_usage(Control& control, const ControlCall& call) {
 json::value reset_usage(Control& control, const ControlCall& call) {
   const json::value subject = show_usage(control, call).at("subject");
   ask_limiter(control.worker, &RateLimiter::reset, call.target);
-  spdlog::info("counters reset subject={}", quote(subject.as_string()));
+  call.log_change(fmt::format("counters reset subject={}", quote(subject.as_string())));
   json::value usage = ask_limiter(control.worker, &RateLimiter::usage, call.target);
   usage.at("subject") = subject;
   return usage;

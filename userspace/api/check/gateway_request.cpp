@@ -16,6 +16,7 @@ namespace {
 
 constexpr std::string_view kHopsHeader = "X-Forwarded-For";
 constexpr std::string_view kMethodHeader = "X-Forwarded-Method";
+constexpr std::string_view kHostHeader = "X-Forwarded-Host";
 constexpr std::string_view kUriHeader = "X-Forwarded-Uri";
 constexpr std::string_view kAuthorizationHeader = "Authorization";
 constexpr std::array<std::string_view, 3> kMethodOverrideHeaders{
@@ -27,10 +28,8 @@ constexpr Micros kDefaultMaxDelay = std::chrono::seconds(2);
 // Empty if the query lacks it.
 std::string_view query_parameter(std::string_view query, std::string_view name) {
   while (!query.empty()) {
-    const std::string_view parameter = query.substr(0, query.find('&'));
-    if (parameter.starts_with(name) && parameter.substr(name.size()).starts_with('='))
-      return parameter.substr(name.size() + 1);
-    query.remove_prefix(std::min(parameter.size() + 1, query.size()));
+    std::string_view parameter = take_item(query, "&");
+    if (take_item(parameter, "=") == name) return parameter;
   }
   return {};
 }
@@ -80,6 +79,7 @@ CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& 
                      .tenant = last_field(request, policy.tenant_header),
                      .tier = last_field(request, policy.tier_header),
                      .method = last_field(request, kMethodHeader),
+                     .host = last_field(request, kHostHeader),
                      .path = last_field(request, kUriHeader),
                      .request_id = last_field(request, policy.request_id_header),
                      .will_settle = false};
@@ -140,6 +140,7 @@ std::string_view header_of_member(std::string_view member, const ApiPolicy& poli
   if (member == "request_id") return policy.request_id_header;
   if (member == "forwarded_for") return policy.ip_header;
   if (member == "method") return kMethodHeader;
+  if (member == "host") return kHostHeader;
   if (member == "path") return kUriHeader;
   return kHopsHeader;  // the address, or the want of any identity
 }

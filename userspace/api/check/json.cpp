@@ -26,6 +26,7 @@ constexpr auto kTextMembers =
         {"ip", &CheckRequest::ip},
         {"forwarded_for", &CheckRequest::forwarded_for},
         {"method", &CheckRequest::method},
+        {"host", &CheckRequest::host},
         {"path", &CheckRequest::path},
         {"action", &CheckRequest::action},
         {"target", &CheckRequest::target},
@@ -99,9 +100,7 @@ struct JsonRequests::State {
   SettleRequest settle;
 
   const json::object& parse(std::string_view body) {
-    // Windows programs write one, and RFC 8259 lets a parser ignore it.
-    constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-    if (body.starts_with(kByteOrderMark)) body.remove_prefix(kByteOrderMark.size());
+    body = without_byte_order_mark(body);
     document.reset();
     parser.reset();
     // A new one, since release() leaves the size of the next block to double until it cannot be
@@ -153,7 +152,8 @@ const CheckRequest& JsonRequests::read_check(std::string_view body) {
       refuse_member(
           name,
           "is not a member of a check, which has api_key, key_id, user, tenant, tier, ip, "
-          "forwarded_for, method, method_override, preflight, path, action, target, cost, units, "
+          "forwarded_for, method, method_override, preflight, host, path, action, target, cost, "
+          "units, "
           "dry_run and request_id");
     }
   }

@@ -56,6 +56,7 @@ class HttpError : public std::runtime_error {
 
   int status;
   std::string_view code;
+  std::string_view fields;           // a literal of whole header lines
   std::optional<std::size_t> index;  // the element at fault, in a request that lists many
 };
 
@@ -70,6 +71,9 @@ class HttpExchange {
 
   // For a handler that wants to free a large body early. It empties `request.body`.
   virtual std::string take_body() = 0;
+
+  // For asking the kernel who the peer is.
+  virtual int socket() = 0;
 
   // Sends the response after the delay. Call it once, on the thread of the exchange's loop.
   virtual void finish(Micros delay) = 0;

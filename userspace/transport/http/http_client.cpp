@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <fmt/format.h>
 
+#include <cstdlib>
 #include <memory>
 
 namespace headgate {
@@ -60,6 +61,8 @@ HttpReply fetch(const HttpFetch& request) {
   if (!certificates.empty()) {
     set(CURLOPT_CAINFO_BLOB, &blob);
     set(CURLOPT_CAPATH, nullptr);
+  } else if (const char* file = secure_getenv("SSL_CERT_FILE")) {
+    set(CURLOPT_CAINFO, file);  // as OpenSSL does for Redis
   }
 
   const CURLcode code = curl_easy_perform(handle.get());

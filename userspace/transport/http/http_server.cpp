@@ -110,6 +110,8 @@ class Connection final : public HttpExchange {
     return reader_.take_body();
   }
 
+  int socket() override { return socket_.native_handle(); }
+
   void finish(Micros delay) override {
     if (delay > Micros::zero()) {
       group_.worker.loop->after(delay, [this] { finish(Micros::zero()); });
@@ -126,6 +128,7 @@ class Connection final : public HttpExchange {
     try {
       progress = reader_.read(request);
     } catch (const HttpError& unreadable) {
+      response.fields = unreadable.fields;
       return refuse(unreadable.status, unreadable.code, unreadable.what());
     }
     switch (progress) {

@@ -1,0 +1,1 @@
+headgate_test(identity headgate_identity)
