@@ -32,10 +32,11 @@ void print_edge_stats(const json::value& edge) {
 }
 
 void print_decision_stats(const json::value& decisions) {
-  fmt::print("Decisions: {} allowed, {} refused, {} banned, {} unavailable; {} degraded\n",
-             shown(decisions.at("allowed")), shown(decisions.at("refused")),
-             shown(decisions.at("banned")), shown(decisions.at("unavailable")),
-             shown(decisions.at("degraded")));
+  fmt::print(
+      "Decisions: {} allowed, {} refused, {} banned, {} forbidden, {} unavailable; {} degraded\n",
+      shown(decisions.at("allowed")), shown(decisions.at("refused")), shown(decisions.at("banned")),
+      shown(decisions.at("forbidden")), shown(decisions.at("unavailable")),
+      shown(decisions.at("degraded")));
   print_table(without_zeros(decisions.at("counts"), "count"),
               {{"TIER", "tier"}, {"ROUTE", "route"}, {"RESULT", "result"}, {"REQUESTS", "count"}},
               "");

@@ -99,8 +99,8 @@ json::value edge_stats_json(const EdgeStats& stats) {
 
 json::value decision_stats_json(const DecisionCounts& decisions) {
   json::object summary;
-  for (const auto result :
-       {Result::kAllowed, Result::kRefused, Result::kBanned, Result::kUnavailable})
+  for (const auto result : {Result::kAllowed, Result::kRefused, Result::kBanned,
+                            Result::kUnavailable, Result::kForbidden})
     summary[name_of(result)] = std::uint64_t{0};
   json::array counts;
   for (const auto& count : decisions.decisions) {
@@ -134,7 +134,8 @@ json::array hitters_json(const std::vector<HeavyHitter>& hitters) {
 }  // namespace
 
 std::string_view name_of(Result result) {
-  constexpr std::array<std::string_view, 4> kNames{"allowed", "refused", "banned", "unavailable"};
+  constexpr std::array<std::string_view, 5> kNames{"allowed", "refused", "banned", "unavailable",
+                                                   "forbidden"};
   return kNames.at(static_cast<std::size_t>(result));
 }
 

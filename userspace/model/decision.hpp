@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <stdexcept>
@@ -65,7 +67,17 @@ inline void offer_api_key(CheckRequest& request, std::string_view credential) {
   }
 }
 
-enum class Result : std::uint8_t { kAllowed, kRefused, kBanned, kUnavailable };
+enum class Result : std::uint8_t { kAllowed, kRefused, kBanned, kUnavailable, kForbidden };
+
+// Why a caller is forbidden.
+enum class Denial : std::uint8_t { kNone, kKeyExpired, kKeySuspended, kTenantSuspended };
+
+// As problems and logs spell it.
+constexpr std::string_view name_of(Denial denial) {
+  constexpr std::array<std::string_view, 4> kNames{"", "key_expired", "key_suspended",
+                                                   "tenant_suspended"};
+  return kNames.at(static_cast<std::size_t>(denial));
+}
 
 struct LimitStatus {
   const Limit* limit = nullptr;
@@ -84,13 +96,14 @@ struct Decision {
   std::string_view subject;
   bool anonymous = false;
   bool degraded = false;
-  // The enforcing limits that applied: none for an exempt, unlimited or banned request.
+  // The enforcing limits that applied: none for an exempt, unlimited, banned or forbidden request.
   std::vector<LimitStatus> limits;
   // The one with the least left; on a refusal, the one with the longest wait.
   const LimitStatus* most_restrictive = nullptr;
   std::optional<Micros> retry_after;  // absent when allowed, and when no wait would help
   Micros delay{};
   std::string ticket;
+  Denial denial = Denial::kNone;
 };
 
 struct SettleRequest {

@@ -13,6 +13,9 @@ namespace headgate {
 // The largest count, burst, cost or amount of a unit. Sums of a few stay exact in Lua's doubles.
 inline constexpr std::int64_t kMaxAmount = 1'000'000'000'000;
 inline constexpr Micros kMaxPeriod = std::chrono::days(366);
+// A sliding log and a concurrency limit keep an entry for each admitted request.
+inline constexpr std::int64_t kMaxLogCount = 10'000;
+inline constexpr std::int64_t kMaxSlots = 100'000;
 
 enum class Algorithm : std::uint8_t {
   kTokenBucket,
@@ -27,11 +30,22 @@ enum class Per : std::uint8_t { kCaller, kKey, kUser, kTenant, kIp, kTarget, kTo
 
 enum class OnFailure : std::uint8_t { kLocal, kAllow, kDeny };
 
+class TimeZone;
+
+// Where the fixed windows of whole days and of a month turn.
+struct Calendar {
+  const TimeZone* zone = nullptr;  // null: UTC
+  std::uint8_t first_day = 1;      // of a month, or the last day of one that is shorter
+  bool operator==(const Calendar&) const = default;
+};
+
 struct Period {
   Micros length{};  // 30 days for a month; for a concurrency limit, a slot's timeout
-  // Fixed windows follow the UTC months. Other fixed windows are aligned to the epoch, which makes
-  // a day the UTC day.
+  // Fixed windows follow the calendar's months. Other fixed windows are aligned to the epoch, which
+  // makes a day the calendar's day.
   bool calendar_month = false;
+  Calendar calendar;
+  bool operator==(const Period&) const = default;
 };
 
 // HTTP statuses, by number.
@@ -54,5 +68,11 @@ struct Limit {
   StatusSet refund;
   std::vector<std::string> tiers;  // empty: all
 };
+
+// Whether its windows begin at midnight, so that a Calendar applies.
+inline bool turns_at_midnight(const Limit& limit) {
+  return limit.algorithm == Algorithm::kFixedWindow &&
+         limit.period.length % std::chrono::days(1) == Micros::zero();
+}
 
 }  // namespace headgate

@@ -21,6 +21,8 @@ struct ApiKey {
   std::string tier;    // empty: the tenant's, else the default
   std::string tenant;  // may be empty
   Instant created_at;
+  std::string terms;  // packed, and empty for most keys; see accounts/account_terms.hpp
+  bool operator==(const ApiKey&) const = default;
 };
 
 // A key to put or remove, whose text lives elsewhere.
@@ -31,15 +33,22 @@ struct KeyChange {
   SecretHash secret_hash{};
   Instant created_at;
   bool removed = false;
+  std::string_view terms;
 
   static KeyChange put(const ApiKey& key) {
-    return {key.id, key.tier, key.tenant, key.secret_hash, key.created_at};
+    return {key.id, key.tier, key.tenant, key.secret_hash, key.created_at, false, key.terms};
+  }
+  [[nodiscard]] ApiKey to_key() const {
+    return {std::string(id),     secret_hash, std::string(tier),
+            std::string(tenant), created_at,  std::string(terms)};
   }
 };
 
 struct Tenant {
   std::string id;
-  std::string tier;
+  std::string tier;   // empty: the default
+  std::string terms;  // as a key's
+  bool operator==(const Tenant&) const = default;
 };
 
 enum class BanScope : std::uint8_t {

@@ -25,6 +25,8 @@ void log_refusal(const Decision& decision, const Limit* shadow) {
   };
   if (decision.result == Result::kBanned) return log("refused", R"(cause="ban")");
   if (decision.result == Result::kUnavailable) return log("refused", R"(cause="store")");
+  if (decision.result == Result::kForbidden)
+    return log("refused", fmt::format(R"(cause="{}")", name_of(decision.denial)));
   const bool refused = decision.result == Result::kRefused;
   const Limit* limit =
       refused && decision.most_restrictive != nullptr ? decision.most_restrictive->limit : shadow;

@@ -39,7 +39,7 @@ struct DecisionSums {
   static constexpr auto kDurationBoundsUs =
       std::to_array<std::int64_t>({10, 50, 100, 250, 500, 1000, 2500, 5000, 10'000, 25'000, 50'000,
                                    100'000, 250'000, 1'000'000});
-  using ByResult = std::array<std::uint64_t, 4>;
+  using ByResult = std::array<std::uint64_t, 5>;
 
   std::map<std::string, std::map<std::string, ByResult, std::less<>>, std::less<>>
       by_tier_and_route;

@@ -9,6 +9,9 @@
 namespace headgate {
 namespace {
 
+constexpr std::string_view kBlankType = "about:blank";
+constexpr std::string_view kRegisteredTypes = "https://iana.org/assignments/http-problem-types#";
+
 struct RefusalKind {
   std::string_view type;
   std::string_view title;
@@ -16,6 +19,8 @@ struct RefusalKind {
 };
 
 RefusalKind refusal_kind(const Decision& decision) {
+  // No registered type says this.
+  if (decision.result == Result::kForbidden) return {{}, "Forbidden", name_of(decision.denial)};
   if (decision.result == Result::kBanned) {
     return {"abnormal-usage-detected", "Address banned", "banned"};
   }
@@ -30,6 +35,12 @@ void append_refusal_sentence(std::string& out, const Decision& decision) {
   out += '"';
   if (decision.result == Result::kBanned) {
     out += "Requests from this address are blocked.";
+  } else if (decision.denial == Denial::kKeyExpired) {
+    out += "This API key has expired.";
+  } else if (decision.denial == Denial::kKeySuspended) {
+    out += "This API key is suspended.";
+  } else if (decision.denial == Denial::kTenantSuspended) {
+    out += "This account is suspended.";
   } else if (decision.result == Result::kUnavailable) {
     out += "Limits cannot be checked at the moment.";
   } else if (decision.retry_after) {
@@ -91,6 +102,7 @@ void append_limit_status(std::string& out, const LimitStatus& status, Instant no
 }  // namespace
 
 int refusal_status(const Decision& decision) {
+  if (decision.result == Result::kForbidden) return 403;
   return decision.result == Result::kUnavailable ? 503 : 429;
 }
 
@@ -107,7 +119,7 @@ void append_allowed_body(std::string& out, const Decision& decision) {
 
 void append_refusal_body(std::string& out, const Decision& decision) {
   const RefusalKind kind = refusal_kind(decision);
-  append(out, R"({"type":"https://iana.org/assignments/http-problem-types#)", kind.type,
+  append(out, R"({"type":")", kind.type.empty() ? kBlankType : kRegisteredTypes, kind.type,
          R"(","title":")", kind.title, R"(","status":)", refusal_status(decision), R"(,"detail":)");
   append_refusal_sentence(out, decision);
   append(out, R"(,"error":")", kind.error, R"(","violated-policies":[)");

@@ -6,7 +6,7 @@
 
 namespace headgate {
 
-// 429, or 503 when the store is away and a limit says on_failure: deny.
+// 429; 403 for a forbidden caller; 503 when the store is away and a limit says on_failure: deny.
 int refusal_status(const Decision& decision);
 
 // Each appends one JSON object, on one line.
