@@ -92,9 +92,9 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
                          const std::vector<std::string>& interfaces, FileSource& files) {
   const Document built_in("", kBuiltIn);
   const Mapping defaults({built_in, built_in.root(), ""}, "", {"rules", "tiers", "ban_after"});
-  const Mapping keys(
-      {document, document.root(), "the configuration"}, "the configuration",
-      {"clients", "edge", "api", "admin", "store", "tiers", "routes", "bans", "anomalies", "log"});
+  const Mapping keys({document, document.root(), "the configuration"}, "the configuration",
+                     {"clients", "edge", "api", "admin", "store", "tiers", "routes", "bans",
+                      "anomalies", "history", "webhooks", "log"});
   const YamlNode absent;
   const auto section = [&](std::string_view key) {
     return keys.find(key).value_or(Value(document, absent, key));
@@ -123,6 +123,8 @@ LoadedPolicy read_policy(const Document& document, const std::filesystem::path& 
   if (const auto bans = keys.find("bans"); bans && !bans->is_word("off"))
     policy->bans = read_bans(*bans, *defaults.find("ban_after"));
   policy->anomalies = read_anomalies(section("anomalies"));
+  policy->history = read_history(section("history"));
+  policy->webhooks = read_webhooks(section("webhooks"), context);
   policy->log = read_log(section("log"));
   return {.policy = std::move(policy),
           .files = files.files(),

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "config/edge_policy.hpp"
+#include "config/history_policy.hpp"
 #include "config/jwk_set.hpp"
 #include "model/limit.hpp"
 #include "model/records.hpp"
@@ -139,6 +140,8 @@ struct Policy {
   std::vector<Route> routes;
   std::optional<AutoBanPolicy> bans;
   AnomalyPolicy anomalies;
+  HistoryPolicy history;
+  std::vector<WebhookPolicy> webhooks;
   LogPolicy log;
 };
 

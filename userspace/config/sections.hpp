@@ -22,6 +22,9 @@ AdminPolicy read_admin(const Value& section, const Context& context, const ApiPo
 
 StorePolicy read_store(const Value& section, const Context& context);
 
+HistoryPolicy read_history(const Value& section);
+std::vector<WebhookPolicy> read_webhooks(const Value& list, const Context& context);
+
 Tier read_tier(const std::string& name, const Value& value, LimitReader& limits);
 std::vector<Route> read_routes(const Value& list, const Context& context, LimitReader& limits);
 

@@ -30,11 +30,18 @@ struct DecisionEvent {
   Micros took;
 };
 
+struct ChargeRequest;
+struct ChargeResult;
+struct UsageEvent;
+
 // Called on the thread that decided, before the answer is sent. It must not block.
 class DecisionListener {
  public:
   virtual ~DecisionListener() = default;
-  virtual void on_decision(const DecisionEvent& event) = 0;
+  virtual void on_decision(const DecisionEvent& /*event*/) {}
+  virtual void on_usage(const UsageEvent& /*event*/) {}
+  // Where counters stand after a request, a report of use or a settlement. Only with webhooks.
+  virtual void on_counters(const ChargeRequest& /*request*/, const ChargeResult& /*result*/) {}
 };
 
 }  // namespace headgate

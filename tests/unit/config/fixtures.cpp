@@ -111,7 +111,8 @@ TlsIdentity make_tls_identity() {
 }
 
 std::string describe(const Policy& policy) {
-  const auto& [clients, edge, api, store, tiers, routes, bans, anomalies, log] = policy;
+  const auto& [clients, edge, api, admin, store, tiers, routes, bans, anomalies, history, webhooks,
+               log] = policy;
   Description text;
   text.line(clients.proxies.ranges(), clients.ipv6_prefix);
   text.line(edge.interfaces, edge.mode, edge.detach_on_exit, edge.max_sources, edge.networks,
@@ -127,6 +128,8 @@ std::string describe(const Policy& policy) {
     text.line(name, tier.name, tier.unlimited, tier.limits, tier.slow_down);
   text.line(routes, bans, anomalies.factor, anomalies.at_least_count, anomalies.at_least_period,
             log.level, log.json);
+  text.line(history.enabled, history.keep_hours, history.keep_days, history.max_unstored,
+            history.max_disk_bytes, history.max_redis_bytes, webhooks.size());
   return text.text();
 }
 

@@ -47,6 +47,7 @@ PolicyFiles stand_ins(const std::string& yaml, const fs::path& folder) {
   const std::pair<std::string_view, std::string> kinds[] = {
       {"token_file: ", "token"},
       {"password_file: ", "password"},
+      {"secret_file: ", "whsec_" + std::string(32, 'A')},
       {"ca_file: ", identity.certificate_pem},
       {"certificate: ", identity.certificate_pem},
       {"key: ", identity.key_pem},
