@@ -15,6 +15,20 @@ struct packet {
   __u32 kind;
   __u16 link;
   __u16 tcp_flags;
+  // From the start of the frame, for bpf_xdp_load_bytes(). The few packets whose sequence numbers
+  // or other fields matter have them read from there.
+  __u16 network_offset;
+  __u16 transport_offset;  // in a fragment that is not the first, of its data
+  __u32 fragment_offset;   // of the header that has the fragment's fields; 0 if it is none
+};
+
+// During a SYN flood a connection is charged when its handshake completes, which cannot be forged.
+// Its address and subnet then have buckets of their own, since forged SYNs may have drained the
+// usual ones before the flood was found.
+enum handshake {
+  NO_HANDSHAKE,
+  HANDSHAKE_BEGUN,     // a SYN that its limits may refuse, but that takes no tokens
+  HANDSHAKE_COMPLETE,  // an ACK that is charged as the SYN
 };
 
 // What the stages have found out, for later ones and for the counters.
@@ -22,7 +36,8 @@ struct match {
   __u32 standby;  // whether another program on this interface does the charging
   __u32 rule;
   __u32 counter_row;
-  __u32 shadowed;  // a bit for each hg_per whose shadow limit would have dropped the packet
+  __u32 shadowed;   // a bit for each hg_per whose shadow limit would have dropped the packet
+  __u32 handshake;  // an enum handshake
 };
 
 // An xdp_action above an hg_reason. CONTINUE leaves the packet to the next stage.

@@ -18,6 +18,7 @@
 #define MAX_EXTENSION_HEADERS 8
 
 #define IPV4_FRAGMENT_OFFSET 0x1fff
+#define IPV4_MORE_FRAGMENTS 0x2000
 #define IPV6_FRAGMENT_OFFSET 0xfff8
 #define NAT64_PREFIX 0x0064ff9b00000000
 #define TCP_FLAGS_OFFSET 13
@@ -138,6 +139,8 @@ HG_INLINE verdict_t parse_ipv4(struct cursor* cursor, struct packet* packet) {
   cursor->left = stated_length(ip->tot_len);
   skip(cursor, ip->ihl * 4);
 
+  if (unlikely(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET | IPV4_MORE_FRAGMENTS)))
+    packet->fragment_offset = packet->network_offset + offsetof(struct iphdr, id);
   if (unlikely(ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))) {
     packet->kind = later_fragment_kind(ip->protocol, IPPROTO_ICMP);
   } else if (ip->protocol == IPPROTO_TCP) {
@@ -165,11 +168,13 @@ HG_INLINE bool is_extension(__u8 protocol) {
 #define CHAIN_BYTES_MASK 0x7fff
 #define CHAIN_LATER_FRAGMENT (1 << 24)
 #define CHAIN_HIDDEN (1 << 25)
+#define CHAIN_FRAGMENT_SHIFT 32  // where in the frame the fragment header is
 
 // Not inlined, and on numbers that the verifier knows nothing about. With pointers into the packet,
 // that of Linux 6.1 walks each order of headers by itself, which is most of what it will allow.
-__noinline __u32 walk_extensions(struct xdp_md* context, __u64 start, __u64 end, __u64 protocol) {
+__noinline __u64 walk_extensions(struct xdp_md* context, __u64 start, __u64 end, __u64 protocol) {
   __u64 offset = start;
+  __u64 fragment = 0;
 #pragma nounroll
   for (int i = 0; i < MAX_EXTENSION_HEADERS; i++) {
     __u8 header[8] __attribute__((aligned(8)));
@@ -178,15 +183,17 @@ __noinline __u32 walk_extensions(struct xdp_md* context, __u64 start, __u64 end,
       break;
     const __u32 next = header[0] << CHAIN_PROTOCOL_SHIFT;
     if (protocol == IPPROTO_FRAGMENT) {
-      if (read16(header + 2) & IPV6_FRAGMENT_OFFSET) return next | CHAIN_LATER_FRAGMENT;
+      fragment = offset << CHAIN_FRAGMENT_SHIFT;
       offset += 8;
+      if (read16(header + 2) & IPV6_FRAGMENT_OFFSET)
+        return fragment | next | CHAIN_LATER_FRAGMENT | (offset - start);
     } else {
       offset += protocol == IPPROTO_AH ? (header[1] + 2) * 4 : (header[1] + 1) * 8;
     }
     protocol = header[0];
-    if (!is_extension(protocol)) return next | (offset - start);
+    if (!is_extension(protocol)) return fragment | next | (offset - start);
   }
-  return CHAIN_HIDDEN;
+  return fragment | CHAIN_HIDDEN;
 }
 
 // Returns whether the cursor reached the transport header. If not, the packet's kind is set.
@@ -194,15 +201,16 @@ HG_INLINE bool skip_extensions(struct xdp_md* context, struct cursor* cursor, st
                                __u8* protocol) {
   const __u64 start =
       cursor->copies ? cursor->offset : (__u64)(cursor->at - (const __u8*)(long)context->data);
-  const __u32 chain = walk_extensions(context, start, start + cursor->left, *protocol);
+  const __u64 chain = walk_extensions(context, start, start + cursor->left, *protocol);
   *protocol = chain >> CHAIN_PROTOCOL_SHIFT;
+  packet->fragment_offset = chain >> CHAIN_FRAGMENT_SHIFT;
+  skip(cursor, chain & CHAIN_BYTES_MASK);
   if (chain & (CHAIN_HIDDEN | CHAIN_LATER_FRAGMENT)) {
     packet->flow.protocol = *protocol;
     packet->kind =
         chain & CHAIN_HIDDEN ? HG_KIND_HIDDEN : later_fragment_kind(*protocol, IPPROTO_ICMPV6);
     return false;
   }
-  skip(cursor, chain & CHAIN_BYTES_MASK);
   return true;
 }
 
@@ -292,7 +300,10 @@ __noinline verdict_t parse_scattered(struct xdp_md* context, struct packet* pack
   copy_header(&cursor, 0, copies.link, sizeof(copies.link));
   const __be16 type = skip_link_layer(&cursor);
   copy_header(&cursor, cursor.at - copies.link, copies.network, sizeof(copies.network));
-  return parse_network(context, type, &cursor, packet);
+  packet->network_offset = cursor.offset;
+  const verdict_t verdict = parse_network(context, type, &cursor, packet);
+  packet->transport_offset = cursor.offset;
+  return verdict;
 }
 
 // Asking the kernel for a frame's length costs a fifth of a drop, so a plain frame whose IP packet
@@ -303,7 +314,9 @@ HG_INLINE verdict_t parse(struct xdp_md* context, struct packet* packet) {
   struct cursor cursor = {start, (void*)(long)context->data_end, 1 << 20};
   packet->bytes = cursor.end - start;
   const __be16 type = skip_link_layer(&cursor);
+  packet->network_offset = cursor.at - start;
   const verdict_t verdict = parse_network(context, type, &cursor, packet);
+  packet->transport_offset = cursor.at - start;
   const __s64 unread_bytes = cursor.end - cursor.at;
   if (!config.counts_bytes && likely(packet->bytes <= ETH_FRAME_LEN && cursor.left <= unread_bytes))
     return verdict;

@@ -115,6 +115,16 @@ HG_OFFSET(hg_limit, unit_fraction, 40);
 HG_OFFSET(hg_limit, share_scale, 48);
 HG_OFFSET(hg_limit, per, 58);
 
+enum hg_flood_kind {
+  HG_FLOOD_SYN,
+  HG_FLOOD_TCP,  // that belongs to no connection
+  HG_FLOOD_UDP,  // that nothing asked for
+  HG_FLOOD_FRAGMENTS,
+  HG_FLOOD_LIMIT,  // whatever spends a shared limit
+  HG_FLOOD_KINDS,
+};
+enum hg_flood_mode { HG_FLOODS_OFF, HG_FLOODS_SHADOW, HG_FLOODS_ON };
+
 // The verifier sees these as constants, and removes the stages that a policy does not use.
 struct hg_config {
   struct hg_rule rules[HG_MAX_RULES];
@@ -144,7 +154,9 @@ struct hg_config {
   __u8 has_ban_exemptions;  // such a store, or api.allow
   __u8 padding;
   struct hg_range_table api_allow[HG_FAMILIES];  // to 1 for an address in it
-  __u8 reserved[12];
+  __u8 floods[HG_FLOOD_KINDS];                   // an hg_flood_mode for each
+  __u8 has_conntrack;                            // the kernel has bpf_xdp_ct_lookup()
+  __u8 reserved[6];
 
   // Last, since an instruction reaches only the first 32 KiB by itself.
   struct hg_limit limits[HG_MAX_LIMITS];

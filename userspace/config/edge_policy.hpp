@@ -70,6 +70,16 @@ struct PromotionPolicy {
   std::size_t addresses_per_caller = 16;
 };
 
+enum class FloodMode : std::uint8_t { kOff, kShadow, kOn };
+
+struct FloodPolicy {
+  FloodMode syn = FloodMode::kOn;
+  FloodMode tcp = FloodMode::kOn;
+  FloodMode udp = FloodMode::kOn;
+  FloodMode fragments = FloodMode::kOn;
+  FloodMode limit = FloodMode::kOn;  // ordering the drops of a shared limit that is spent
+};
+
 struct EdgePolicy {
   bool configured = false;  // there is an edge section, or an interface
   std::vector<std::string> interfaces;
@@ -80,6 +90,7 @@ struct EdgePolicy {
   SourceList allow;
   SourceList deny;
   PromotionPolicy promotion;
+  FloodPolicy floods;
   std::vector<EdgeRule> rules;
 };
 

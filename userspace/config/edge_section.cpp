@@ -160,6 +160,28 @@ PromotionPolicy read_promotion(const Value& value) {
   return promotion;
 }
 
+FloodMode read_flood_mode(const Value& value) {
+  // Tools that rewrite YAML 1.1 turn on and off into these.
+  if (value.is_word("true")) return FloodMode::kOn;
+  if (value.is_word("false")) return FloodMode::kOff;
+  return value.choice<FloodMode>(std::to_array<std::string_view>({"off", "shadow", "on"}));
+}
+
+FloodPolicy read_floods(const Value& value) {
+  if (!value.is_mapping()) {
+    const FloodMode mode = read_flood_mode(value);
+    return {mode, mode, mode, mode, mode};
+  }
+  const Mapping keys(value, "edge.floods", {"mode", "syn", "tcp", "udp", "fragments", "limit"});
+  const auto mode_of = [&](std::string_view key, FloodMode otherwise) {
+    const auto given = keys.find(key);
+    return given ? read_flood_mode(*given) : otherwise;
+  };
+  const FloodMode mode = mode_of("mode", FloodMode::kOn);
+  return {mode_of("syn", mode), mode_of("tcp", mode), mode_of("udp", mode),
+          mode_of("fragments", mode), mode_of("limit", mode)};
+}
+
 void warn_of_missing_networks(const EdgePolicy& edge, const Context& context) {
   constexpr std::string_view kCause = "since edge.networks names no data on ASNs and countries";
   const auto check = [&](const SourceList& list) {
@@ -193,7 +215,7 @@ EdgePolicy read_edge(const Value& section, const Value& default_rules,
                      const std::vector<std::string>& interfaces, const Context& context) {
   const Mapping keys(section, "edge",
                      {"interfaces", "mode", "on_exit", "max_sources", "networks", "allow", "deny",
-                      "promotion", "rules"});
+                      "promotion", "floods", "rules"});
   EdgePolicy edge;
   const auto add_interface = [&](const std::string& name) {
     if (std::ranges::count(edge.interfaces, name) == 0) edge.interfaces.push_back(name);
@@ -224,6 +246,7 @@ EdgePolicy read_edge(const Value& section, const Value& default_rules,
   edge.allow = read_sources(keys.items("allow"), context);
   edge.deny = read_sources(keys.items("deny"), context);
   if (const auto promotion = keys.find("promotion")) edge.promotion = read_promotion(*promotion);
+  if (const auto floods = keys.find("floods")) edge.floods = read_floods(*floods);
   edge.rules = read_rules(keys.find("rules").value_or(default_rules), context);
   edge.configured = !section.is_null() || !edge.interfaces.empty();
   if (edge.configured && edge.networks.empty()) warn_of_missing_networks(edge, context);

@@ -24,6 +24,7 @@ struct CertificateReport {
 struct EdgeReport {
   std::vector<Attachment> attachments;
   EdgeStats stats;
+  FloodReport floods;
   std::vector<DataFileReport> networks;
   std::string data_error;  // why the files on disk are not the ones in force
   std::vector<CertificateReport> certificates;

@@ -174,6 +174,7 @@ class Loader {
     } else if (edge_) {
       report.attachments = edge_->attachments();
       report.stats = edge_->stats();
+      report.floods = edge_->floods();
     }
     return report;
   }

@@ -66,11 +66,15 @@ BOOST_DESCRIBE_STRUCT(Attachment, (), (interface, attached, mode, dispatcher, no
 BOOST_DESCRIBE_STRUCT(EdgeCount, (), (rule, verdict, reason, packets, bytes))
 BOOST_DESCRIBE_STRUCT(EdgeShadowCount, (), (rule, per, packets))
 BOOST_DESCRIBE_STRUCT(EdgeStats, (), (counts, shadow, source_slots, source_slots_in_use, evictions))
+BOOST_DESCRIBE_STRUCT(Flood, (),
+                      (id, kind, port, source_port, started_at, ended_at, peak_per_s, packets,
+                       action, note))
+BOOST_DESCRIBE_STRUCT(FloodReport, (), (floods, stood_down))
 BOOST_DESCRIBE_STRUCT(HeavyHitter, (), (id, name, passed_per_s, dropped_per_s, bytes_per_s))
 BOOST_DESCRIBE_STRUCT(HeavyHitters, (), (sources, asns, countries))
 BOOST_DESCRIBE_STRUCT(DataFileReport, (), (path, format, ranges, built_at))
 BOOST_DESCRIBE_STRUCT(CertificateReport, (), (path, expires_at))
 BOOST_DESCRIBE_STRUCT(EdgeReport, (),
-                      (attachments, stats, networks, data_error, certificates, revision))
+                      (attachments, stats, floods, networks, data_error, certificates, revision))
 
 }  // namespace headgate

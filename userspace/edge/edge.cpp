@@ -288,6 +288,10 @@ std::vector<Attachment> Edge::attachments() const {
 
 EdgeStats Edge::stats() const { return state_->opened ? state_->opened->stats() : EdgeStats{}; }
 
+FloodReport Edge::floods() const {
+  return state_->opened ? state_->opened->floods() : FloodReport{};
+}
+
 HeavyHitters Edge::heaviest(std::size_t count) {
   return state_->opened ? state_->opened->heaviest(count) : HeavyHitters{};
 }

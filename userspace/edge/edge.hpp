@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "edge/compile/plan.hpp"
+#include "edge/floods/flood.hpp"
 #include "model/records.hpp"
 
 namespace headgate {
@@ -92,6 +93,7 @@ class Edge {
 
   [[nodiscard]] std::vector<Attachment> attachments() const;
   [[nodiscard]] EdgeStats stats() const;
+  [[nodiscard]] FloodReport floods() const;
   // Up to `count` of each, over the last second or two.
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);
 

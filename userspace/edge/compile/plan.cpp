@@ -36,6 +36,16 @@ const EdgeRule* first_rule_for(const CompiledPlan& plan, const Probe& probe) {
   return nullptr;
 }
 
+void compile_floods(const FloodPolicy& floods, hg_config& config) {
+  static_assert(static_cast<int>(FloodMode::kShadow) == HG_FLOODS_SHADOW &&
+                static_cast<int>(FloodMode::kOn) == HG_FLOODS_ON);
+  config.floods[HG_FLOOD_SYN] = static_cast<__u8>(floods.syn);
+  config.floods[HG_FLOOD_TCP] = static_cast<__u8>(floods.tcp);
+  config.floods[HG_FLOOD_UDP] = static_cast<__u8>(floods.udp);
+  config.floods[HG_FLOOD_FRAGMENTS] = static_cast<__u8>(floods.fragments);
+  config.floods[HG_FLOOD_LIMIT] = static_cast<__u8>(floods.limit);
+}
+
 }  // namespace
 
 std::uint64_t name_hash(std::string_view name) { return XXH64(name.data(), name.size(), 0) | 1; }
@@ -54,6 +64,7 @@ EdgePlan::EdgePlan(PolicyPtr policy, Warnings& warnings, const DataFileReader& r
   compile_classes(plan);
   compile_geo(plan);
   compile_limits(plan);
+  compile_floods(plan.policy->edge.floods, plan.config);
   plan.config.last_offset = plan.tables.end();
 }
 

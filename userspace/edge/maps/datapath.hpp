@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "edge/floods/flood_log.hpp"
 #include "edge/maps/bucket_table.hpp"
 #include "edge/maps/edge_clock.hpp"
 #include "edge/maps/older_state.hpp"
@@ -60,6 +61,7 @@ class Datapath {
   void maintain();
 
   [[nodiscard]] EdgeStats stats() const;
+  [[nodiscard]] FloodReport floods() const { return {flood_log_.floods()}; }
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);
 
  private:
@@ -74,6 +76,7 @@ class Datapath {
   StorePeerTable store_peers_;
   VerdictCounters counters_;
   Sampler sampler_;
+  FloodLog flood_log_;
   std::shared_ptr<BucketTable> buckets_;
   std::uint64_t carried_at_ticks_ = 0;
   std::unique_ptr<Generation> current_;

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/time.hpp"
+
+namespace headgate {
+
+// One flood, going on or over.
+struct Flood {
+  std::string id;    // the same for as long as it is listed, also after a restart
+  std::string kind;  // "syn", "tcp", "udp", "fragments" or "limit"
+  // Neither is set for a flood that has no port in common.
+  std::optional<std::uint16_t> port;
+  std::optional<std::uint16_t> source_port;
+  Instant started_at;
+  std::optional<Instant> ended_at;
+  // Both are estimated from a sample.
+  std::uint64_t peak_per_s = 0;
+  std::uint64_t packets = 0;
+  std::string action;  // "answered", "dropped", "shadow", or "passed" if the defence stood down
+  std::string note;    // why it stood down
+};
+
+struct FloodReport {
+  std::vector<Flood> floods;            // newest first
+  std::vector<std::string> stood_down;  // each defence that cannot work now, and why
+};
+
+}  // namespace headgate
