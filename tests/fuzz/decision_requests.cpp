@@ -29,12 +29,12 @@ void look_up_keys(const CheckRequest& request) {
 }
 
 // NAME=VALUE&NAME=VALUE, as one descriptor.
-RateLimitQuery as_descriptor(std::string_view text) {
-  RateLimitQuery query{.descriptors = {{}}};
+EnvoyRequest as_descriptor(std::string_view text) {
+  EnvoyRequest query{.descriptors = {{}}};
   for (std::size_t sign = 0; (sign = text.find('=')) != std::string_view::npos;) {
     const std::size_t end = text.find('&', sign);
-    query.descriptors[0].entries.emplace_back(text.substr(0, sign),
-                                              text.substr(sign + 1, end - sign - 1));
+    query.descriptors[0].entries.push_back(
+        {text.substr(0, sign), text.substr(sign + 1, end - sign - 1)});
     text = end == std::string_view::npos ? "" : text.substr(end + 1);
   }
   return query;
@@ -43,7 +43,7 @@ RateLimitQuery as_descriptor(std::string_view text) {
 bool check_decision_request(std::string_view text) {
   static JsonRequests bodies;
   is_accepted([&] { check_bounds(bodies.read_settle(text)); });
-  is_accepted([&] { look_up_keys(check_of_query(as_descriptor(text))); });
+  is_accepted([&] { look_up_keys(check_of_request(as_descriptor(text))); });
   is_accepted([&] {
     CheckRequest request{.api_key = text};
     read_auth_parameters(text, request);

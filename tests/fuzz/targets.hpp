@@ -33,12 +33,27 @@ Target configurations();
 Target key_files();
 Target decision_requests();
 Target stored_bytes();
+Target grpc_connections();
+Target envoy_protobuf();
 Target maxmind_databases();
 
 inline std::vector<Target> all_targets() {
-  return {rates(),     addresses(),         forwarding(),        paths(),         range_files(),
-          log_lines(), captures(),          tickets(),           http_requests(), configurations(),
-          key_files(), maxmind_databases(), decision_requests(), stored_bytes()};
+  return {rates(),
+          addresses(),
+          forwarding(),
+          paths(),
+          range_files(),
+          log_lines(),
+          captures(),
+          tickets(),
+          http_requests(),
+          configurations(),
+          key_files(),
+          maxmind_databases(),
+          decision_requests(),
+          stored_bytes(),
+          grpc_connections(),
+          envoy_protobuf()};
 }
 
 // For readers that take a path.

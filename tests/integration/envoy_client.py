@@ -1,4 +1,4 @@
-"""Calls the rate limit service by Envoy's field numbers, so as not to trust our own .proto."""
+"""Calls the rate limit service by Envoy's field numbers, so as not to trust our own encoding."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from harness import PATIENCE_S
 
 METHOD = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 OK, OVER_LIMIT = 1, 2
+NO_PROXY = [("grpc.enable_http_proxy", 0)]
 
 
 def varint(number):
@@ -71,8 +72,13 @@ class Verdict:
         self.body = b"".join(fields[5])
 
 
+def request_of(domain, *descriptors, hits_addend=0):
+    listed = b"".join(field(2, each) for each in descriptors)
+    return field(1, domain) + listed + field(3, hits_addend)
+
+
 def should_rate_limit(channel, *descriptors, hits_addend=0, token=None, timeout_s=PATIENCE_S):
-    request = field(1, "any-domain") + b"".join(field(2, each) for each in descriptors)
+    request = request_of("any-domain", *descriptors, hits_addend=hits_addend)
     metadata = [("headgate-token", token)] if token else []
     call = channel.unary_unary(METHOD)
-    return Verdict(call(request + field(3, hits_addend), timeout_s, metadata))
+    return Verdict(call(request, timeout_s, metadata))

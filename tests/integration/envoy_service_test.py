@@ -8,7 +8,7 @@ from functools import partial
 import grpc
 import pytest
 
-from envoy_client import OK, OVER_LIMIT, descriptor, should_rate_limit
+from envoy_client import NO_PROXY, OK, OVER_LIMIT, descriptor, should_rate_limit
 from harness import free_port, run
 from redis_servers import RedisServer
 
@@ -25,7 +25,6 @@ routes:
 """
 HOUR = 3
 CLIENT = descriptor(remote_address="192.0.2.1")
-NO_PROXY = [("grpc.enable_http_proxy", 0)]
 
 
 @pytest.fixture

@@ -26,8 +26,6 @@ HEADGATE = BUILD / "headgate"
 FLOOD = BUILD / "tests" / "flood"
 # Generous, since it only bounds a failure, and emulated machines are slow.
 PATIENCE_S = float(os.environ.get("HEADGATE_TEST_PATIENCE_S", "30"))
-# A suppression needs the earlier access's stack, which the longest history keeps.
-GRPC_TSAN_OPTIONS = f"suppressions='{ROOT}/tests/integration/grpc-races.txt' history_size=7"
 
 T = TypeVar("T")
 Words = Sequence[str | Path]
@@ -232,13 +230,11 @@ class Daemon:
         if not re.search(r"^api:", config, re.MULTILINE):
             config += "\napi: {listen: ['127.0.0.1:$PORT']}\n"
         self.config_path.write_text(config.replace("$PORT", str(self.port)))
-        self._serves_grpc = "grpc_listen" in config
 
     @property
     def environment(self) -> dict[str, str]:
         return {
             **os.environ,
-            **({"TSAN_OPTIONS": GRPC_TSAN_OPTIONS} if self._serves_grpc else {}),
             "HEADGATE_CONFIG": str(self.config_path),
             "HEADGATE_SOCKET": str(self.socket_path),
             "HEADGATE_STATE_DIR": str(self.state_dir),

@@ -1,10 +1,12 @@
 #include "api/api.hpp"
 
+#include <deque>
 #include <list>
 #include <utility>
 
 #include "api/check/http_routes.hpp"
 #include "api/envoy/envoy_service.hpp"
+#include "transport/grpc/grpc.hpp"
 #include "transport/http/http.hpp"
 
 namespace headgate {
@@ -26,9 +28,11 @@ struct Api::State {
 
   std::vector<ApiWorker> workers;
   std::vector<std::unique_ptr<HttpRoutes>> routes;  // one for each worker
+  std::deque<EnvoyService> envoy_services;          // likewise
   std::list<HttpServer> plain_servers;
   std::list<HttpServer> tls_servers;
-  std::optional<EnvoyService> envoy;
+  std::optional<GrpcServer> grpc_server;
+  bool started = false;
 
   void listen(const ListenAddress& address, Serve serve, const std::optional<TlsIdentity>& tls) {
     std::vector<HttpWorker> handlers;
@@ -40,11 +44,22 @@ struct Api::State {
         .emplace_back(open_listener(address), std::move(handlers),
                       HttpOptions{.tls = tls, .bodiless_path = std::string(kAuthPath)});
   }
+
+  void listen_for_grpc(const ListenAddress& address, const std::optional<TlsIdentity>& tls) {
+    std::vector<GrpcWorker> handlers;
+    handlers.reserve(workers.size());
+    for (std::size_t i = 0; i < workers.size(); ++i) {
+      handlers.push_back(
+          {workers[i].loop, std::bind_front(&EnvoyService::serve_grpc, &envoy_services[i])});
+    }
+    grpc_server.emplace(open_listener(address), std::move(handlers), tls);
+  }
 };
 
 Api::Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbes& probes)
     : state_(new State{.workers = std::move(workers)}) {
   for (const ApiWorker& worker : state_->workers) {
+    state_->envoy_services.emplace_back(worker, probes);
     state_->routes.push_back(std::make_unique<HttpRoutes>(worker, probes));
   }
   for (const ListenAddress& address : policy.listen) {
@@ -53,26 +68,24 @@ Api::Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbe
   if (policy.metrics_listen) {
     state_->listen(*policy.metrics_listen, &HttpRoutes::serve_monitoring, std::nullopt);
   }
-  if (policy.grpc_listen) {
-    state_->envoy.emplace(open_listener(*policy.grpc_listen), state_->workers,
-                          tls_for(*policy.grpc_listen, policy));
-  }
+  if (policy.grpc_listen)
+    state_->listen_for_grpc(*policy.grpc_listen, tls_for(*policy.grpc_listen, policy));
 }
 
 Api::~Api() = default;
 
-void Api::start() {
-  if (state_->envoy) state_->envoy->start();
-}
+void Api::start() { state_->started = true; }
 
 void Api::stop() {
-  if (state_->envoy) state_->envoy->stop();
+  if (std::exchange(state_->started, false) && state_->grpc_server)
+    state_->grpc_server->shut_down();
 }
 
 void Api::reload(const ApiPolicy& policy) {
   if (!policy.tls) return;
   for (HttpServer& server : state_->tls_servers) server.set_tls(*policy.tls);
-  if (state_->envoy) state_->envoy->set_tls(*policy.tls);
+  if (state_->grpc_server && tls_for(*policy.grpc_listen, policy))
+    state_->grpc_server->set_tls(*policy.tls);
 }
 
 }  // namespace headgate

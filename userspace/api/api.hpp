@@ -36,7 +36,7 @@ class Api {
   // The workers' loops must have stopped.
   ~Api();
 
-  // After privileges are dropped.
+  // Once the workers' loops are about to run.
   void start();
   // While the workers' loops still run, and like reload() not on their threads.
   void stop();

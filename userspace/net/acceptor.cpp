@@ -33,7 +33,7 @@ struct Acceptor::State {
   }
 
   void accept_waiting() {
-    for (int turn = 0; turn < kAcceptsPerTurn; ++turn) {
+    for (int turn = 0; turn < kAcceptsPerTurn && listener.is_open(); ++turn) {
       FileDescriptor connection(
           ::accept4(listener.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
       if (connection) {
@@ -66,5 +66,10 @@ Acceptor::Acceptor(EventLoop& loop, FileDescriptor listener,
 }
 
 Acceptor::~Acceptor() = default;
+
+void Acceptor::close() {
+  state_->accept_waiting();
+  state_->listener.close();
+}
 
 }  // namespace headgate

@@ -16,6 +16,9 @@ class Acceptor {
   Acceptor(EventLoop& loop, FileDescriptor listener, std::function<void(FileDescriptor)> accepted);
   ~Acceptor();
 
+  // Hands over the connections that wait, and refuses further ones. Call it on the loop's thread.
+  void close();
+
  private:
   struct State;
   std::unique_ptr<State> state_;

@@ -1,109 +1,127 @@
 #include "api/envoy/envoy_service.hpp"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <utility>
 
 #include "api/check/gateway_request.hpp"
+#include "api/envoy/envoy_protobuf.hpp"
 #include "api/envoy/envoy_translation.hpp"
-#include "base/text.hpp"
 
 namespace headgate {
 namespace {
 
-using CallFault = RateLimitCall::Fault;
-
-// Null once the call has been answered, by the decision or by its deadline.
-using OpenCall = std::shared_ptr<RateLimitCall*>;
-
-// Envoy's deadline may be shorter than store.timeout. A call that misses it passes, whatever
-// on_failure says, so an answer goes out while a quarter of the time is left.
-void answer_before_deadline(const ApiWorker& worker, const OpenCall& open, Instant deadline) {
-  const Micros wait =
-      std::chrono::floor<Micros>(deadline - std::chrono::system_clock::now()) * 3 / 4;
-  if (wait > 2 * worker.limiter->policy()->store.timeout) return;  // the store gives up first
-  worker.loop->after(std::max(wait, Micros::zero()), [open, limiter = worker.limiter] {
-    RateLimitCall* call = std::exchange(*open, nullptr);
-    if (call == nullptr) return;
-    const Policy& policy = *limiter->policy();
-    const bool deny = policy.store.on_failure == OnFailure::kDeny;
-    const Decision undecided{.result = deny ? Result::kUnavailable : Result::kAllowed,
-                             .at = system_now(),
-                             .degraded = true};
-    call->answer(verdict_of_decision(undecided, policy.api.headers));
-  });
-}
-
-void decide_call(const ApiWorker& worker, RateLimitCall& call) {
-  if (!token_matches(worker.limiter->policy()->api, call.query.token)) {
-    return call.fail(CallFault::kUnauthenticated,
-                     "the headgate-token metadata is missing or wrong");
-  }
-  const auto open = std::make_shared<RateLimitCall*>(&call);
-  CheckRequest check;
-  try {
-    check = check_of_query(call.query);
-    worker.limiter->check(check, [open, limiter = worker.limiter](const Decision& decision) {
-      if (*open == nullptr) return;
-      const auto verdict = verdict_of_decision(decision, limiter->policy()->api.headers);
-      std::exchange(*open, nullptr)->answer(verdict);
-    });
-  } catch (const RequestError& error) {
-    if (const auto refusal = verdict_of_error(check, error)) return call.answer(*refusal);
-    return call.fail(CallFault::kInvalidArgument, error.what());
-  } catch (const std::exception& failure) {
-    spdlog::error("cannot answer a call from Envoy: {}", printable(failure.what()));
-    if (*open != nullptr) call.fail(CallFault::kInternal, "the daemon's log says why");
-    *open = nullptr;
-  }
-  if (*open != nullptr && call.query.deadline) {
-    answer_before_deadline(worker, open, *call.query.deadline);
-  }
-}
+constexpr std::string_view kShouldRateLimit =
+    "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
+constexpr std::size_t kKeptDescriptors = 16;
 
 }  // namespace
 
-EnvoyService::EnvoyService(FileDescriptor listener, std::vector<ApiWorker> workers,
-                           std::optional<TlsIdentity> tls)
-    : listener_(std::move(listener)), workers_(std::move(workers)), tls_(std::move(tls)) {}
+EnvoyService::EnvoyService(ApiWorker worker, const ApiProbes& probes)
+    : worker_(worker), health_(*worker.loop, probes.why_not_ready) {}
 
-std::unique_ptr<RateLimitServer> EnvoyService::make_server() const {
-  std::vector<RateLimitServer::Handler> handlers;
-  handlers.reserve(workers_.size());
-  for (const ApiWorker& worker : workers_) {
-    handlers.emplace_back([&worker](RateLimitCall& call) {
-      worker.loop->post([&worker, &call] { decide_call(worker, call); });
+void EnvoyService::serve_grpc(GrpcCall& call) {
+  try {
+    if (call.method == kShouldRateLimit) return should_rate_limit(call);
+    if (call.method == "/grpc.health.v1.Health/Check") return health_.check(call);
+    if (call.method == "/grpc.health.v1.Health/Watch") return health_.watch(call);
+    call.finish(GrpcStatus::kUnimplemented, "unknown method");
+  } catch (const RequestError& error) {
+    call.finish(GrpcStatus::kInvalidArgument, error.what());
+  }
+}
+
+void EnvoyService::should_rate_limit(GrpcCall& call) {
+  const Policy& policy = *worker_.limiter->policy();
+  if (!token_matches(policy.api, call.token)) {
+    return call.finish(GrpcStatus::kUnauthenticated,
+                       "the headgate-token metadata is missing or wrong");
+  }
+  const Micros store_timeout = policy.store.timeout;
+  Pending& pending = take_pending();
+  pending.call = &call;
+  try {
+    decode_envoy_request(call.message, pending.request);
+    decide(pending);
+  } catch (...) {
+    release(pending);
+    throw;
+  }
+  // Envoy's deadline may be shorter than store.timeout. A call that misses it passes, whatever
+  // on_failure says, so an answer goes out while a quarter of the time is left.
+  if (pending.call == nullptr || !call.timeout || *call.timeout > 3 * store_timeout) return;
+  pending.answer_by = std::chrono::steady_clock::now() + *call.timeout * 3 / 4;
+  wake_at(pending.answer_by);
+}
+
+void EnvoyService::decide(Pending& pending) {
+  CheckRequest check;
+  try {
+    check = check_of_request(pending.request);
+    worker_.limiter->check(check, [this, &pending](const Decision& decision) {
+      conclude(pending, response_of_decision(decision, pending.request,
+                                             worker_.limiter->policy()->api.headers));
     });
+  } catch (const RequestError& error) {
+    const auto refusal = response_of_error(check, pending.request, error);
+    if (!refusal) throw;
+    conclude(pending, *refusal);
   }
-  return std::make_unique<RateLimitServer>(std::move(handlers), tls_);
 }
 
-// The old server is destroyed after the lock is released: it waits for the workers, and one of
-// them may be waiting for the lock.
-void EnvoyService::replace_server(std::unique_ptr<RateLimitServer> successor) {
-  {
-    const std::lock_guard lock(server_mutex_);
-    server_.swap(successor);
+void EnvoyService::conclude(Pending& pending, const EnvoyResponse& response) {
+  answer(pending, response);
+  release(pending);
+}
+
+void EnvoyService::answer(Pending& pending, const EnvoyResponse& response) {
+  if (pending.call == nullptr) return;
+  encode_envoy_response(pending.request, response, reply_);
+  std::exchange(pending.call, nullptr)->answer(reply_);
+}
+
+EnvoyService::Pending& EnvoyService::take_pending() {
+  if (idle_.empty()) return pending_.emplace_back();
+  Pending& pending = *idle_.back();
+  idle_.pop_back();
+  return pending;
+}
+
+void EnvoyService::release(Pending& pending) {
+  pending.call = nullptr;
+  pending.answer_by = SteadyTime::max();
+  std::vector<EnvoyDescriptor>& descriptors = pending.request.descriptors;
+  descriptors.clear();
+  if (descriptors.capacity() > kKeptDescriptors) descriptors.shrink_to_fit();
+  idle_.push_back(&pending);
+}
+
+// One timer serves all calls, since nearly every one is answered in time.
+void EnvoyService::wake_at(SteadyTime time) {
+  if (time >= wakes_at_) return;
+  wakes_at_ = time;
+  worker_.loop->after(std::chrono::ceil<Micros>(time - std::chrono::steady_clock::now()),
+                      [this, time] {
+                        if (time == wakes_at_) answer_the_late();
+                      });
+}
+
+void EnvoyService::answer_the_late() {
+  const Policy& policy = *worker_.limiter->policy();
+  const bool deny = policy.store.on_failure == OnFailure::kDeny;
+  const Decision undecided{.result = deny ? Result::kUnavailable : Result::kAllowed,
+                           .at = system_now(),
+                           .degraded = true};
+  const SteadyTime now = std::chrono::steady_clock::now();
+  SteadyTime next = wakes_at_ = SteadyTime::max();
+  for (Pending& pending : pending_) {
+    if (pending.call == nullptr) continue;
+    if (pending.answer_by > now) {
+      next = std::min(next, pending.answer_by);
+    } else {
+      answer(pending, response_of_decision(undecided, pending.request, policy.api.headers));
+    }
   }
-  successor.reset();
-}
-
-void EnvoyService::start() {
-  replace_server(make_server());
-  acceptor_.emplace(*workers_.front().loop, std::move(listener_),
-                    [this](FileDescriptor connection) {
-                      const std::lock_guard lock(server_mutex_);
-                      if (server_) server_->adopt(std::move(connection));
-                    });
-}
-
-void EnvoyService::stop() { replace_server(nullptr); }
-
-void EnvoyService::set_tls(const TlsIdentity& identity) {
-  if (!tls_ || tls_->certificate_pem == identity.certificate_pem) return;
-  tls_ = identity;
-  if (server_) replace_server(make_server());
+  wake_at(next);
 }
 
 }  // namespace headgate

@@ -1,37 +1,51 @@
 #pragma once
 
-#include <memory>
-#include <mutex>
-#include <optional>
+#include <chrono>
+#include <deque>
+#include <string>
 #include <vector>
 
 #include "api/api.hpp"
-#include "net/acceptor.hpp"
-#include "transport/grpc/rate_limit_server.hpp"
+#include "api/envoy/grpc_health.hpp"
+#include "model/envoy_call.hpp"
+#include "transport/grpc/grpc.hpp"
 
 namespace headgate {
 
-// Takes Envoy's calls from a listener to the workers' limiters. Its life follows Api's.
+// Envoy's rate limit service, as one worker serves it.
 class EnvoyService {
  public:
-  EnvoyService(FileDescriptor listener, std::vector<ApiWorker> workers,
-               std::optional<TlsIdentity> tls);
+  EnvoyService(ApiWorker worker, const ApiProbes& probes);
 
-  void start();
-  void stop();
-  // gRPC cannot change a certificate, so a new server takes over. Envoy reconnects unaided.
-  void set_tls(const TlsIdentity& identity);
+  void serve_grpc(GrpcCall& call);
 
  private:
-  void replace_server(std::unique_ptr<RateLimitServer> successor);
-  [[nodiscard]] std::unique_ptr<RateLimitServer> make_server() const;
+  using SteadyTime = std::chrono::steady_clock::time_point;
 
-  FileDescriptor listener_;
-  std::vector<ApiWorker> workers_;
-  std::optional<TlsIdentity> tls_;
-  std::mutex server_mutex_;
-  std::unique_ptr<RateLimitServer> server_;
-  std::optional<Acceptor> acceptor_;
+  // A call until its decision. It is used again, with the memory that it holds.
+  struct Pending {
+    EnvoyRequest request;
+    GrpcCall* call = nullptr;  // null once answered
+    SteadyTime answer_by = SteadyTime::max();
+  };
+
+  void should_rate_limit(GrpcCall& call);
+  // Throws RequestError, or later calls conclude() once.
+  void decide(Pending& pending);
+  void conclude(Pending& pending, const EnvoyResponse& response);
+  void answer(Pending& pending, const EnvoyResponse& response);
+  Pending& take_pending();
+  void release(Pending& pending);
+
+  void wake_at(SteadyTime time);
+  void answer_the_late();
+
+  ApiWorker worker_;
+  GrpcHealth health_;
+  std::deque<Pending> pending_;
+  std::vector<Pending*> idle_;
+  SteadyTime wakes_at_ = SteadyTime::max();
+  std::string reply_;  // kept for its memory
 };
 
 }  // namespace headgate

@@ -3,12 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
+#include <utility>
 
 #include "api/check/decision_bodies.hpp"
 #include "api/check/json_requests.hpp"
 #include "api/check/rate_headers.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "transport/http/http.hpp"
 
 namespace headgate {
 namespace {
@@ -50,13 +53,13 @@ bool flag_in_entry(std::string_view name, std::string_view text) {
 }
 
 // The request's addend is 0 when Envoy has none. A descriptor's own may really be 0.
-std::optional<std::int64_t> addend_of(const RateLimitQuery::Descriptor& descriptor,
-                                      const RateLimitQuery& query) {
+std::optional<std::int64_t> addend_of(const EnvoyDescriptor& descriptor,
+                                      const EnvoyRequest& request) {
   if (descriptor.negative_hits || descriptor.hits_addend > std::uint64_t{kMaxAmount}) {
     refuse_amount("hits_addend");
   }
   if (descriptor.hits_addend) return static_cast<std::int64_t>(*descriptor.hits_addend);
-  if (query.hits_addend != 0) return query.hits_addend;
+  if (request.hits_addend != 0) return request.hits_addend;
   return std::nullopt;
 }
 
@@ -73,9 +76,19 @@ void merge_unit(std::vector<UnitAmount>& units, UnitAmount added) {
   }
 }
 
+std::uint32_t saturated(std::int64_t count) {
+  return static_cast<std::uint32_t>(
+      std::min<std::int64_t>(count, std::numeric_limits<std::uint32_t>::max()));
+}
+
+EnvoyUnit unit_of_window(std::int64_t seconds) {
+  return envoy_unit_of_number(std::ranges::find(kEnvoyUnitSeconds, seconds) -
+                              kEnvoyUnitSeconds.begin());
+}
+
 }  // namespace
 
-CheckRequest check_of_query(const RateLimitQuery& query) {
+CheckRequest check_of_request(const EnvoyRequest& request) {
   // Envoy cannot be made to wait.
   CheckRequest check{.will_settle = false, .max_delay = Micros::zero()};
   std::optional<bool> dry_run;
@@ -83,7 +96,7 @@ CheckRequest check_of_query(const RateLimitQuery& query) {
   bool has_origin = false;
   bool asks_for_method = false;
   std::optional<std::int64_t> cost_of_request;
-  for (const auto& descriptor : query.descriptors) {
+  for (const auto& descriptor : request.descriptors) {
     std::string_view unit;
     for (auto [name, value] : descriptor.entries) {
       if (name == "remote_address") name = "ip";
@@ -109,7 +122,7 @@ CheckRequest check_of_query(const RateLimitQuery& query) {
         asks_for_method |= name == "access_control_request_method";
       }
     }
-    const auto addend = addend_of(descriptor, query);
+    const auto addend = addend_of(descriptor, request);
     if (!unit.empty()) {
       merge_unit(check.units, {unit, addend.value_or(1)});
     } else if (descriptor.hits_addend) {
@@ -125,39 +138,45 @@ CheckRequest check_of_query(const RateLimitQuery& query) {
   return check;
 }
 
-RateLimitVerdict verdict_of_decision(const Decision& decision,
-                                     std::span<const HeaderDialect> dialects) {
+EnvoyResponse response_of_decision(const Decision& decision, const EnvoyRequest& request,
+                                   std::span<const HeaderDialect> dialects) {
   // Envoy refuses on OVER_LIMIT alone, so that stands for a ban and for on_failure: deny too.
-  RateLimitVerdict verdict{.over_limit = decision.result != Result::kAllowed};
+  EnvoyResponse response{.over_limit = decision.result != Result::kAllowed};
+  EnvoyStatus status{.over_limit = response.over_limit};
   if (const LimitStatus* most_restrictive = decision.most_restrictive) {
-    verdict.status = {.name = most_restrictive->limit->name,
-                      .quota = most_restrictive->limit->burst,
-                      .window_seconds = window_seconds(*most_restrictive->limit),
-                      .remaining = most_restrictive->remaining,
-                      .reset_seconds = ceil_seconds(most_restrictive_wait(decision))};
+    const Limit& limit = *most_restrictive->limit;
+    status.limit = {saturated(limit.burst), unit_of_window(window_seconds(limit))};
+    status.limit_name = limit.name;
+    status.remaining = saturated(most_restrictive->remaining);
+    status.reset_seconds = ceil_seconds(most_restrictive_wait(decision));
   }
-  append_rate_headers(verdict.header_lines, decision, dialects);
-  if (verdict.over_limit) {
-    append_refusal_headers(verdict.header_lines, decision);
-    append_cors_headers(verdict.header_lines, dialects);
-    verdict.header_lines += kProblemTypeLine;
-    append_refusal_body(verdict.body, decision);
-  } else if (verdict.status) {
-    append_exposed_headers(verdict.header_lines, dialects);
+  response.statuses.assign(request.descriptors.size(), status);
+  append_rate_headers(response.header_lines, decision, dialects);
+  if (response.over_limit) {
+    append_refusal_headers(response.header_lines, decision);
+    append_cors_headers(response.header_lines, dialects);
+    response.header_lines += kProblemTypeLine;
+    if (refusal_status(decision) == 403) response.header_lines += "Headgate-Status: 403\r\n";
+    append_refusal_body(response.body, decision);
+  } else if (status.limit) {
+    append_exposed_headers(response.header_lines, dialects);
   }
-  return verdict;
+  return response;
 }
 
-std::optional<RateLimitVerdict> verdict_of_error(CheckRequest check, const RequestError& error) {
+std::optional<EnvoyResponse> response_of_error(CheckRequest check, const EnvoyRequest& request,
+                                               const RequestError& error) {
   const std::string_view* text =
       error.member() == "api_key" ? &check.api_key : text_member(check, error.member());
   if (text == nullptr || text->empty() || error.member() == "tier") return std::nullopt;
   HttpResponse problem;
   // Envoy sends 429, whatever the body says.
   problem.set_problem(429, "invalid_request", error.what(), error.member());
-  return RateLimitVerdict{.over_limit = true,
-                          .header_lines = std::string(kProblemTypeLine),
-                          .body = std::move(problem.body)};
+  return EnvoyResponse{
+      .over_limit = true,
+      .statuses = std::vector(request.descriptors.size(), EnvoyStatus{.over_limit = true}),
+      .header_lines = std::string(kProblemTypeLine),
+      .body = std::move(problem.body)};
 }
 
 }  // namespace headgate

@@ -3,19 +3,23 @@
 #include <optional>
 #include <span>
 
+#include "config/policy.hpp"
 #include "model/decision.hpp"
-#include "transport/grpc/rate_limit_server.hpp"
+#include "model/envoy_call.hpp"
 
+// A call of Envoy's as a check against headgate's own tiers and routes.
 namespace headgate {
 
 // Merges the entries of all descriptors into one check. Throws RequestError.
-CheckRequest check_of_query(const RateLimitQuery& query);
+CheckRequest check_of_request(const EnvoyRequest& request);
 
-RateLimitVerdict verdict_of_decision(const Decision& decision,
-                                     std::span<const HeaderDialect> dialects);
+// Every descriptor gets the same status. The result lasts as long as the decision.
+EnvoyResponse response_of_decision(const Decision& decision, const EnvoyRequest& request,
+                                   std::span<const HeaderDialect> dialects);
 
 // Envoy lets a request pass when its call fails. So if the limiter's `error` is about text that a
 // client may have written, the request is refused instead.
-std::optional<RateLimitVerdict> verdict_of_error(CheckRequest check, const RequestError& error);
+std::optional<EnvoyResponse> response_of_error(CheckRequest check, const EnvoyRequest& request,
+                                               const RequestError& error);
 
 }  // namespace headgate

@@ -11,15 +11,14 @@
 #include <boost/asio/generic/stream_protocol.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/ssl/context.hpp>
 #include <boost/asio/ssl/stream.hpp>
 
-#include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "net/acceptor.hpp"
 #include "transport/http/append.hpp"
 #include "transport/http/http.hpp"
 #include "transport/http/request_reader.hpp"
+#include "transport/http/tls_context.hpp"
 
 namespace headgate {
 namespace {
@@ -28,7 +27,6 @@ namespace asio = boost::asio;
 using AsioError = boost::system::error_code;
 using Socket =
     asio::basic_stream_socket<asio::generic::stream_protocol, asio::io_context::executor_type>;
-using TlsContext = std::shared_ptr<asio::ssl::context>;
 
 // Timeouts are counted in sweeps of a worker's connections. That costs a request no timer and no
 // look at the clock, and time stands still while a handler blocks the loop.
@@ -41,24 +39,6 @@ constexpr std::size_t kMaxConnectionsBeingRefused = 256;
 // Enough for each step's code to stay in the CPU's caches, and too few to delay an answer much.
 constexpr std::size_t kAnswersPerTurn = 16;
 constexpr std::size_t kTurnsBeforeAsking = 8;  // at most
-
-TlsContext make_tls_context(const TlsIdentity& identity) {
-  auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls_server);
-  SSL_CTX_set_min_proto_version(context->native_handle(), TLS1_2_VERSION);
-  // Without this, OpenSSL asks the terminal for the password of an encrypted key.
-  context->set_password_callback([](std::size_t, auto) { return std::string(); });
-  AsioError error;
-  if (context->use_certificate_chain(asio::buffer(identity.certificate_pem), error)) {
-    throw InputError("api.tls.certificate cannot be used: " + error.message(),
-                     "give a PEM file with the server's certificate first, then its chain");
-  }
-  if (context->use_private_key(asio::buffer(identity.key_pem), asio::ssl::context::pem, error) ||
-      SSL_CTX_check_private_key(context->native_handle()) != 1) {
-    throw InputError("api.tls.key is not the key of api.tls.certificate",
-                     "give the certificate's own private key, in PEM form with no password");
-  }
-  return context;
-}
 
 class Connection;
 
