@@ -7,6 +7,7 @@ import time
 import pytest
 
 import needs
+from harness import PATIENCE_S, wait_until
 
 
 @pytest.fixture
@@ -55,3 +56,42 @@ def test_a_clock_that_is_briefly_a_day_ahead_loses_nothing(clock):
     set_clock("+0")
     daemon.start(wrapper)
     expect_quota_and_ban()
+
+
+def reboot(daemon):
+    """Stops it, and makes what it leaves look like another boot's."""
+    daemon.stop()
+    file = daemon.state_dir / "clock"
+    file.write_text("another-boot " + file.read_text().split(maxsplit=1)[1])
+
+
+@pytest.mark.parametrize("error", ["+40d", "-40d"])
+def test_a_reboot_with_a_wrong_clock_loses_nothing(clock, error):
+    daemon, wrapper, set_clock = clock
+    daemon.start(wrapper)
+    daemon.cli("ban", "192.0.2.1", "--for", "12h")
+    assert daemon.check(user="ann").status == 200
+    reboot(daemon)
+    set_clock(error)
+    daemon.start(wrapper)
+    assert "before the reboot" in daemon.log
+    assert [daemon.check(user="ann").status for _ in range(2)] == [200, 429]
+    daemon.cli("ban", "192.0.2.2", "--for", "12h")
+    for offset in (error, "+0"):
+        daemon.stop()
+        set_clock(offset)
+        daemon.start(wrapper)
+        assert daemon.check(user="ann").status == 429
+        assert len(daemon.cli_json("bans")["bans"]) == 2
+
+
+@pytest.mark.extended
+def test_a_host_that_was_off_for_a_month_turns_its_quotas(clock):
+    daemon, wrapper, set_clock = clock
+    daemon.start(wrapper)
+    assert daemon.check(user="ann", cost=2).status == 200
+    reboot(daemon)
+    set_clock("+31d")
+    daemon.start(wrapper)
+    patience_s = max(60, 15 * 60 - time.clock_gettime(time.CLOCK_BOOTTIME)) + PATIENCE_S
+    wait_until(lambda: daemon.check(user="ann").status == 200, "the quota to turn", patience_s)

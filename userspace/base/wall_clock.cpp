@@ -1,5 +1,7 @@
 #include "base/wall_clock.hpp"
 
+#include <sys/timex.h>
+
 #include <atomic>
 #include <ctime>
 #include <mutex>
@@ -10,6 +12,11 @@ namespace {
 // Less is the jitter of reading two clocks, or a correction too small to matter.
 constexpr Micros kSmallestStep = std::chrono::milliseconds(250);
 constexpr Micros kWallClockPollInterval = std::chrono::milliseconds(100);
+// A longer gap since the last boot is either an outage or a wrong clock, and only time can tell.
+constexpr Micros kLongestReboot = std::chrono::minutes(10);
+constexpr Micros kUptimeToBelieveLaterClock = std::chrono::minutes(15);
+// A clock that is behind the last boot's is right only if that one was wrong.
+constexpr Micros kUptimeToBelieveEarlierClock = std::chrono::hours(24);
 
 bool is_a_step(Micros from, Micros to) { return std::chrono::abs(to - from) >= kSmallestStep; }
 
@@ -21,11 +28,28 @@ Micros read_clock(clockid_t clock) {
 
 Micros wall_clock_offset() { return read_clock(CLOCK_REALTIME) - read_clock(CLOCK_BOOTTIME); }
 
+// By the test that timedatectl makes, and only if the kernel means the time that was read.
+bool is_synchronized(Micros wall_time) {
+  constexpr long kErrorOfUnsynchronizedUs = 16'000'000;
+  timex kernel{};
+  return ntp_adjtime(&kernel) >= 0 && kernel.maxerror < kErrorOfUnsynchronizedUs &&
+         std::chrono::abs(std::chrono::seconds(kernel.time.tv_sec) - wall_time) <
+             std::chrono::seconds(2);
+}
+
 struct ProcessClock {
   std::mutex mutex;
   ClockStepFilter filter{read_clock(CLOCK_BOOTTIME), wall_clock_offset(), {wall_clock_offset()}};
   std::atomic<Micros> offset = filter.believed().offset;
   std::atomic<Micros> polled_at_uptime = Micros::zero();
+
+  // With the lock held.
+  void poll(Micros uptime) {
+    const Micros seen = wall_clock_offset();
+    const bool in_doubt = filter.believed().basis == ClockBasis::kLastBoot;
+    polled_at_uptime = uptime;
+    offset = filter.observe(uptime, seen, in_doubt && is_synchronized(uptime + seen));
+  }
 };
 
 ProcessClock& process_clock() {
@@ -37,20 +61,32 @@ ProcessClock& process_clock() {
 
 ClockStepFilter::ClockStepFilter(Micros uptime, Micros offset, ClockOffset believed)
     : believed_(is_a_step(believed.offset, offset) ? believed.offset : offset),
-      established_(believed.established),
+      basis_(believed.basis),
       seen_(offset),
       seen_since_uptime_(uptime) {}
 
-Micros ClockStepFilter::observe(Micros uptime, Micros offset) {
+bool ClockStepFilter::is_credible_after_boot(Micros uptime, Micros offset) const {
+  const Micros gap = offset - believed_;
+  if (gap > -kSmallestStep && gap <= kLongestReboot) return true;
+  return uptime - seen_since_uptime_ >= kStepBelievedAfter &&
+         uptime >= (gap > Micros() ? kUptimeToBelieveLaterClock : kUptimeToBelieveEarlierClock);
+}
+
+Micros ClockStepFilter::observe(Micros uptime, Micros offset, bool synchronized) {
   if (is_a_step(seen_, offset)) {
     seen_ = offset;
     seen_since_uptime_ = uptime;
   }
-  if (uptime - seen_since_uptime_ >= kStepBelievedAfter) {
-    established_ = true;
+  if (basis_ == ClockBasis::kLastBoot) {
+    if (!synchronized && !is_credible_after_boot(uptime, offset)) return believed_;
+    believed_ = offset;
+    // It agrees with NTP or with the last boot, so a step back from it has to last like any other.
+    basis_ = ClockBasis::kEstablished;
+  } else if (uptime - seen_since_uptime_ >= kStepBelievedAfter) {
+    basis_ = ClockBasis::kEstablished;
     given_up_.reset();
     if (is_a_step(believed_, offset)) believed_ = offset;
-  } else if (!established_ && is_a_step(believed_, offset)) {
+  } else if (basis_ == ClockBasis::kWallClock && is_a_step(believed_, offset)) {
     // The clock that a host boots with may be the wrong one. Going back refills and ends nothing,
     // so that need not wait, and neither does undoing it.
     if (offset < believed_) {
@@ -68,10 +104,7 @@ Instant system_now() {
   const Micros uptime = read_clock(CLOCK_BOOTTIME);
   if (std::chrono::abs(uptime - clock.polled_at_uptime.load(std::memory_order_relaxed)) >=
       kWallClockPollInterval) {
-    if (const std::unique_lock lock(clock.mutex, std::try_to_lock); lock) {
-      clock.polled_at_uptime = uptime;
-      clock.offset = clock.filter.observe(uptime, wall_clock_offset());
-    }
+    if (const std::unique_lock lock(clock.mutex, std::try_to_lock); lock) clock.poll(uptime);
   }
   return Instant(uptime + clock.offset.load(std::memory_order_relaxed));
 }
@@ -86,7 +119,11 @@ void resume_clock(ClockOffset believed) {
   ProcessClock& clock = process_clock();
   const std::scoped_lock lock(clock.mutex);
   clock.filter = {read_clock(CLOCK_BOOTTIME), wall_clock_offset(), believed};
-  clock.offset = clock.filter.observe(read_clock(CLOCK_BOOTTIME), wall_clock_offset());
+  clock.poll(read_clock(CLOCK_BOOTTIME));
+}
+
+void resume_clock_from(Instant reached) {
+  resume_clock({reached.time_since_epoch() - read_clock(CLOCK_BOOTTIME), ClockBasis::kLastBoot});
 }
 
 }  // namespace headgate

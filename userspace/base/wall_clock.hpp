@@ -1,15 +1,23 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include "base/time.hpp"
 
 namespace headgate {
 
+// What an offset rests on. The values are stored.
+enum class ClockBasis : std::uint8_t {
+  kWallClock = 0,    // as it has stood for under a minute
+  kEstablished = 1,  // some offset has lasted since this boot
+  kLastBoot = 2,     // time goes on from where it was then, until the wall clock is believed
+};
+
 struct ClockOffset {
   // The wall clock less the time since boot. Only a step changes it, since NTP slews both alike.
   Micros offset{};
-  bool established = false;  // some offset has lasted since this boot
+  ClockBasis basis = ClockBasis::kWallClock;
   bool operator==(const ClockOffset&) const = default;
 };
 
@@ -21,13 +29,15 @@ class ClockStepFilter {
 
   ClockStepFilter(Micros uptime, Micros offset, ClockOffset believed);
 
-  // Returns the offset to go by.
-  Micros observe(Micros uptime, Micros offset);
-  [[nodiscard]] ClockOffset believed() const { return {believed_, established_}; }
+  // Returns the offset to go by. `synchronized` says that NTP vouches for this one.
+  Micros observe(Micros uptime, Micros offset, bool synchronized = false);
+  [[nodiscard]] ClockOffset believed() const { return {believed_, basis_}; }
 
  private:
+  [[nodiscard]] bool is_credible_after_boot(Micros uptime, Micros offset) const;
+
   Micros believed_;
-  bool established_;
+  ClockBasis basis_;
   Micros seen_;
   Micros seen_since_uptime_;
   std::optional<Micros> given_up_;  // the unestablished offset that a step back replaced
@@ -36,5 +46,7 @@ class ClockStepFilter {
 // What system_now() goes by, and a way to carry that over a restart.
 ClockOffset believed_clock_offset();
 void resume_clock(ClockOffset believed);
+// Over a reboot, after which only the time that had been reached is certain.
+void resume_clock_from(Instant reached);
 
 }  // namespace headgate

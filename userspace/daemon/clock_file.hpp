@@ -1,16 +1,15 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 
 #include "base/file_descriptor.hpp"
 #include "base/wall_clock.hpp"
 
 namespace headgate {
 
-// Hands the clock that a daemon believes to the next one of the same boot, which would otherwise
-// start from a step that is about to be undone. The file is a hint: without it, a daemon starts
-// from the wall clock.
+// Hands the clock that a daemon believes to the next one, which would otherwise start from a step
+// that is about to be undone, or from the wrong clock of a fresh boot. The file is a hint: without
+// it, a daemon starts from the wall clock.
 class ClockFile {
  public:
   // Before the first use of the time, and before the fork.
@@ -18,13 +17,17 @@ class ClockFile {
 
   // Opens the file, so that it can be written after privileges are dropped.
   explicit ClockFile(const std::filesystem::path& state_dir);
+  ~ClockFile() { write(); }
 
-  // Writes only what has changed, and logs a step.
+  // Writes a change at once and the time now and then, and logs a step.
   void save();
 
  private:
+  void write();
+
   FileDescriptor file_;
-  std::optional<ClockOffset> saved_;
+  ClockOffset saved_ = believed_clock_offset();
+  Instant saved_at_;
 };
 
 }  // namespace headgate
