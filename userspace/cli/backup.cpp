@@ -18,22 +18,29 @@
 #include "accounts/open_account_store.hpp"
 #include "base/data_file.hpp"
 #include "base/file_descriptor.hpp"
+#include "base/read_to_end.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "cli/control_client.hpp"
 #include "cli/table.hpp"
 #include "config/load_policy.hpp"
+#include "daemon/clock_file.hpp"
+#include "daemon/restorer.hpp"
 
 namespace headgate::cli {
 namespace {
 
+bool is_backup_file(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  if (!std::filesystem::is_regular_file(path, unreadable)) return false;
+  std::string head(kBackupMagic.size(), '\0');
+  std::ifstream(path).read(head.data(), std::ssize(head));
+  return head == kBackupMagic;
+}
+
 void refuse_to_replace_other_file(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path)) return;
-  if (std::filesystem::is_regular_file(path)) {
-    std::string head(kBackupMagic.size(), '\0');
-    std::ifstream(path).read(head.data(), std::ssize(head));
-    if (head == kBackupMagic || std::filesystem::is_empty(path)) return;
-  }
+  if (!std::filesystem::exists(path) || is_backup_file(path)) return;
+  if (std::filesystem::is_regular_file(path) && std::filesystem::is_empty(path)) return;
   throw InputError(printable(path.native()) + " exists, and is not a backup", "give another name");
 }
 
@@ -57,6 +64,15 @@ void write_private_file(const std::filesystem::path& path, std::string_view byte
   }
   const FileDescriptor folder(::open(path.parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   if (folder) ::fsync(folder.get());
+}
+
+// A backup may be larger than any data file. Whatever else is given is read as one, within bounds.
+std::string read_backup_file(const std::filesystem::path& path) {
+  if (!is_backup_file(path)) return read_data_file(path);
+  const std::string action = "read " + printable(path.native());
+  const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) throw_errno(action);
+  return read_to_end(file, action);
 }
 
 // Returns the counts.
@@ -83,15 +99,21 @@ json::object restore_without_daemon(const Invocation& invocation, Backup backup)
   const PolicyPtr policy = load_policy({invocation.paths.config, {}}).policy;
   if (policy->store.redis)
     throw NoDaemon("no daemon answers, and a fleet is restored through one of its hosts: start it");
+  ClockFile::resume_from(invocation.paths.state_dir);
   check_backup_tiers(backup, *policy);
   if (!invocation.has("force")) check_backup_bans(backup, AccountCache(), *policy, {});
   StateDatabase database(invocation.paths.state_dir, StateDatabase::OnDamage::kSetAside);
   AccountCache account_cache;
   const auto account_store = open_account_store(policy->store, database, account_cache, system_now);
   Counters counters(policy->store, &database, system_now);
-  json::object counts = restore_backup(std::move(backup), account_cache, *account_store, counters);
-  counts["warnings"] = json::array{fmt::format("no daemon answers, so this went into the folder {}",
-                                               printable(invocation.paths.state_dir.native()))};
+  json::object counts =
+      Restorer(invocation.paths.state_dir, account_cache, *account_store, counters)
+          .restore(std::move(backup));
+  counts.emplace("warnings", json::array())
+      .first->value()
+      .as_array()
+      .emplace_back(fmt::format("no daemon answers, so this went into the folder {}",
+                                printable(invocation.paths.state_dir.native())));
   return counts;
 }
 
@@ -104,7 +126,7 @@ void backup(const Invocation& invocation) {
 }
 
 void restore(const Invocation& invocation) {
-  const std::string bytes = read_data_file(invocation.operands.front());
+  const std::string bytes = read_backup_file(invocation.operands.front());
   json::value counts;
   try {
     counts = json::parse(exchange_with_daemon(

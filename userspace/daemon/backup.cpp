@@ -2,12 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <set>
 #include <stdexcept>
-#include <utility>
+#include <vector>
 
-#include "accounts/record_batch.hpp"
 #include "api/admin/ban_guard.hpp"
 #include "base/input_error.hpp"
 #include "base/number.hpp"
@@ -59,24 +56,6 @@ void add_backup_record(AccountChanges& accounts, const Record& record) {
     throw DamagedRecord();
 }
 
-// A secret has one id, so a key that has since been given one of the backup's secrets goes.
-void remove_keys_in_the_way(KeyList& keys, const AccountCache& account_cache) {
-  std::set<std::string, std::less<>> in_the_way;
-  for (std::size_t index = 0; index < keys.size(); ++index) {
-    const auto holder = account_cache.key_by_secret(keys[index].secret_hash);
-    if (holder && holder->id != keys[index].id) in_the_way.insert(holder->id);
-  }
-  for (std::size_t index = 0; index < keys.size() && !in_the_way.empty(); ++index)
-    in_the_way.erase(std::string(keys[index].id));
-  for (const std::string& id : in_the_way) keys.add({.id = id, .removed = true});
-}
-
-bool would_shorten_a_ban(const Ban& ban, const AccountCache& account_cache, Instant now) {
-  return std::ranges::any_of(account_cache.bans_on(ban.target, now), [&](const Ban& held) {
-    return held.automatic == ban.automatic && ends_at(held) > ends_at(ban);
-  });
-}
-
 std::string quotas_for_backup(const ManagedAccountStore& account_store, Counters& counters) {
   try {
     // Such a host would replace a good backup with an empty one.
@@ -93,14 +72,19 @@ std::string quotas_for_backup(const ManagedAccountStore& account_store, Counters
 
 }  // namespace
 
-std::string make_backup(const AccountCache& account_cache, const ManagedAccountStore& account_store,
-                        Counters& counters, bool with_quotas) {
-  const std::string quotas = with_quotas ? quotas_for_backup(account_store, counters) : "";
+RecordBatch pack_accounts(const AccountCache& account_cache) {
   const Instant now = system_now();
   RecordBatch records;
   account_cache.visit_keys([&](const KeyChange& key) { records.put(key); });
   for (const Tenant& tenant : account_cache.tenants()) records.put(tenant);
   for (const Ban& ban : account_cache.bans(now)) records.put(ban, now);
+  return records;
+}
+
+std::string make_backup(const AccountCache& account_cache, const ManagedAccountStore& account_store,
+                        Counters& counters, bool with_quotas) {
+  const std::string quotas = with_quotas ? quotas_for_backup(account_store, counters) : "";
+  const RecordBatch records = pack_accounts(account_cache);
 
   std::string bytes = fmt::format("{}{}{:0{}}\n", kBackupMagic, kBackupFormat,
                                   records.bytes().size(), kLengthDigits);
@@ -158,27 +142,6 @@ void check_backup_bans(const Backup& backup, const AccountCache& account_cache,
   if (added.empty()) return;
   const auto danger = why_ban_is_dangerous(added, store_addresses, !policy.edge.interfaces.empty());
   if (danger) throw InputError("of the backup's bans, " + *danger, "add --force if you mean it");
-}
-
-json::object restore_backup(Backup backup, const AccountCache& account_cache,
-                            ManagedAccountStore& account_store, Counters& counters) {
-  const Instant now = system_now();
-  std::erase_if(backup.accounts.bans, [&](const Ban& ban) {
-    return ends_at(ban) <= now || would_shorten_a_ban(ban, account_cache, now);
-  });
-  json::object counts = backup.counts();
-  remove_keys_in_the_way(backup.accounts.keys, account_cache);
-  account_store.change(std::move(backup.accounts));
-  try {
-    if (!backup.quotas.empty()) counters.import_quotas(backup.quotas);
-    counters.save();
-  } catch (const std::runtime_error& error) {
-    throw StoreUnavailable(fmt::format(
-        "keys, tenants and bans are restored, but the store failed before the quotas were: {}; "
-        "restore again",
-        error.what()));
-  }
-  return counts;
 }
 
 }  // namespace headgate

@@ -5,6 +5,7 @@
 
 #include "accounts/account_cache.hpp"
 #include "accounts/managed_account_store.hpp"
+#include "accounts/record_batch.hpp"
 #include "base/json.hpp"
 #include "config/policy.hpp"
 #include "counters/counters.hpp"
@@ -14,6 +15,9 @@
 namespace headgate {
 
 inline constexpr std::string_view kBackupMagic = "headgate backup ";
+
+// The keys, tenants and bans, as a backup holds them.
+RecordBatch pack_accounts(const AccountCache& account_cache);
 
 // With the quotas, it throws StoreUnavailable unless it can have all that the fleet has.
 std::string make_backup(const AccountCache& account_cache, const ManagedAccountStore& account_store,
@@ -35,9 +39,5 @@ void check_backup_tiers(const Backup& backup, const Policy& policy);
 // Throws InputError if the bans that it would add could cut this host off.
 void check_backup_bans(const Backup& backup, const AccountCache& account_cache,
                        const Policy& policy, const AddressSet& store_addresses);
-
-// Puts back each record, and keeps those that were added since. Returns the counts.
-json::object restore_backup(Backup backup, const AccountCache& account_cache,
-                            ManagedAccountStore& account_store, Counters& counters);
 
 }  // namespace headgate

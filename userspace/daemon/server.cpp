@@ -88,6 +88,8 @@ void Server::start() {
   });
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
   bans_thread_.loop().every(kTick, [this] { account_store_->tick(); });
+  command_threads_[static_cast<std::size_t>(ControlQueue::kBulk)].loop().every(
+      kTick, [this] { restorer_.tick(); });
   // An import or a listing takes far more memory than its result.
   upkeep_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
@@ -101,6 +103,7 @@ void Server::start() {
   // Only now, since the fleet may have moved the keys of a tier while this host was away.
   log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
   save_tiers_for_next_run(database_, *policy_.get());
+  restorer_.tick();
   key_sets_.start();
   api_.start();
   workers_.start();
@@ -166,12 +169,15 @@ json::object Server::restore(std::string bytes, bool force) {
   Backup backup = read_backup(std::exchange(bytes, {}));
   check_backup_tiers(backup, *policy_.get());
   if (!force) check_backup_bans(backup, account_cache_, *policy_.get(), store_addresses());
-  return restore_backup(std::move(backup), account_cache_, *account_store_, counters_);
+  return restorer_.restore(std::move(backup));
 }
 
 std::optional<Warnings> Server::join_fleet(bool merge) {
   if (merge) return account_store_->join(OwnRecords::kMerge, [] {});
-  return account_store_->join(OwnRecords::kDrop, [this] { counters_.discard_quotas(); });
+  return account_store_->join(OwnRecords::kDrop, [this] {
+    restorer_.discard();
+    counters_.discard_quotas();
+  });
 }
 
 ApiProbes Server::api_probes() {

@@ -11,6 +11,7 @@
 
 #include "api/admin/control_listeners.hpp"
 #include "daemon/loader_client.hpp"
+#include "daemon/restorer.hpp"
 #include "daemon/snapshot.hpp"
 #include "daemon/workers.hpp"
 #include "identity/remote_key_sets.hpp"
@@ -88,6 +89,7 @@ class Server final : ControlBackend {
   AccountCache account_cache_;
   std::unique_ptr<ManagedAccountStore> account_store_;
   Counters counters_;
+  Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_};  // on kBulk
   ActivePolicy policy_;
   RemoteKeySets key_sets_{database_, system_now};
   DecisionStats stats_{started_at_};

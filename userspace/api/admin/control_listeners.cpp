@@ -1,5 +1,7 @@
 #include "api/admin/control_listeners.hpp"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "api/admin/admin_access.hpp"
@@ -10,6 +12,12 @@ namespace {
 
 // Room for a few million keys in one import.
 constexpr std::size_t kMaxControlBodyBytes = std::size_t{512} << 20;
+constexpr const char* kRestorePath = "/v1/restore";
+
+// A backup is made in memory, so this host can have made none that is larger.
+std::size_t physical_memory_bytes() {
+  return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
 
 }  // namespace
 
@@ -19,9 +27,12 @@ ControlListeners::ControlListeners(Control& control, FileDescriptor control_sock
     serve_control(control, local_thread_.loop(), exchange,
                   [&] { return Operator{.name = local_user_of(exchange.socket())}; });
   };
-  plain_servers_.emplace_back(
-      std::move(control_socket), std::vector<HttpWorker>{{&local_thread_.loop(), serve_locally}},
-      HttpOptions{.max_body_bytes = kMaxControlBodyBytes, .check_head = check_control_head});
+  plain_servers_.emplace_back(std::move(control_socket),
+                              std::vector<HttpWorker>{{&local_thread_.loop(), serve_locally}},
+                              HttpOptions{.max_body_bytes = kMaxControlBodyBytes,
+                                          .bulk_path = kRestorePath,
+                                          .max_bulk_body_bytes = physical_memory_bytes(),
+                                          .check_head = check_control_head});
 
   const auto token_name = [&control](const HttpRequest& head) {
     return authorize_admin(head, control.policy.get()->admin).name;
@@ -44,6 +55,8 @@ ControlListeners::ControlListeners(Control& control, FileDescriptor control_sock
         .emplace_back(open_listener(address),
                       std::vector<HttpWorker>{{&remote_thread_.loop(), serve_remotely}},
                       HttpOptions{.max_body_bytes = kMaxControlBodyBytes,
+                                  .bulk_path = kRestorePath,
+                                  .max_bulk_body_bytes = physical_memory_bytes(),
                                   .tls = tls,
                                   .max_connections = 1000,
                                   .check_head = check_remote_head});

@@ -95,6 +95,9 @@ inline constexpr std::size_t kMaxHeadFields = 256;
 
 struct HttpOptions {
   std::size_t max_body_bytes = 64 * 1024;
+  // A request for this path, if it announces its length, may have a larger body.
+  std::string bulk_path;
+  std::size_t max_bulk_body_bytes = 0;
   std::optional<TlsIdentity> tls;
   std::size_t max_connections = 10'000;
   // Longer than gateways keep an idle connection, so that they are the ones to close it.

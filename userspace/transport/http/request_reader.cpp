@@ -203,8 +203,10 @@ struct RequestReader::State {
   }
 
   bool read_body() {
-    if (parser->content_length().value_or(0) > options.max_body_bytes) {
-      refuse_large_body(options.max_body_bytes);
+    if (const auto announced = parser->content_length(); announced > options.max_body_bytes) {
+      if (options.bulk_path.empty() || path() != options.bulk_path)
+        refuse_large_body(options.max_body_bytes);
+      if (announced > options.max_bulk_body_bytes) refuse_large_body(options.max_bulk_body_bytes);
     }
     // Beast asserts that it is given as much as "0\r\n\r\n", which any chunked body has left.
     const std::size_t least_bytes = parser->chunked() ? 5 : 1;
@@ -217,11 +219,11 @@ struct RequestReader::State {
   }
 
   [[nodiscard]] std::string_view target() const { return parsed.target.in(&buffer[head_at]); }
+  [[nodiscard]] std::string_view path() const { return target().substr(0, target().find('?')); }
 
   // A small body that came with its head is read as usual, which keeps the connection open.
   [[nodiscard]] bool skips_body() const {
-    const std::string_view path = target().substr(0, target().find('?'));
-    if (path.empty() || path != options.bodiless_path) return false;
+    if (path().empty() || path() != options.bodiless_path) return false;
     const auto announced = parser->content_length();
     return !announced || *announced > std::min(free_at - unparsed_at, options.max_body_bytes);
   }
