@@ -20,6 +20,7 @@ struct CarriedUse {
     kRedis = 0,  // or a former subject: several hosts may bring it
     kMemoryStore = 1,
     kBackup = 2,
+    kOldName = 3,
   };
   Counter counter;
   Origin origin = Origin::kRedis;

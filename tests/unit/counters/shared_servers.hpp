@@ -10,9 +10,11 @@ inline RedisPolicy shared_redis() {
   return server.policy();
 }
 
-inline RedisPolicy shared_cluster() {
-  static const RedisCluster cluster;
-  return cluster.policy();
+inline RedisCluster& shared_cluster_nodes() {
+  static RedisCluster cluster;
+  return cluster;
 }
+
+inline RedisPolicy shared_cluster() { return shared_cluster_nodes().policy(); }
 
 }  // namespace headgate::test

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fleet.hpp"
+#include "shared_servers.hpp"
 
 namespace headgate::test {
 namespace {
@@ -145,6 +146,9 @@ TEST_F(LostData, KnownQuotasStayWithinTheirMemoryAndKeepTheMostUsed) {
   EXPECT_LT(host->counters().health().memory_bytes, 750'000);
   lose_data();
   EXPECT_EQ(host->peek(day).remaining, 10);
+  for (ChargeRequest& request : requests) request.dry_run = true;
+  for (const ChargeRequest& request : requests)
+    ASSERT_EQ(host->run(request).charges[0].remaining, 98) << "those that gave way return too";
 }
 
 using Restart = Fleet;
@@ -244,6 +248,41 @@ TEST_F(Tickets, OneBitInRedisRemembersASettlement) {
     EXPECT_EQ(settle(*other, serial), SettlementResult::Outcome::kAlreadySettled);
   EXPECT_EQ(settle(*other, 8), SettlementResult::Outcome::kApplied);
   EXPECT_EQ(left_in_redis(day), 75);
+}
+
+TEST_F(Tickets, OnAClusterTooOnlyTheBitOutlastsAMinute) {
+  const StorePolicy cluster = policy_for(shared_cluster());
+  start(cluster);
+  const Limit day = daily(100);
+  const Answer charged = host->charge({on(day, 30, "key:a"), on(day, 30, "tenant:b")});
+  Settlement settlement{.ticket{9, 77},
+                        .charged_at = charged.at,
+                        .ticket_expires_at = charged.at + 1h,
+                        .adjustments = {{&day, "key:a", 0, 5}, {&day, "tenant:b", 0, 5}}};
+  // Deletes each marker that Redis would drop within a minute, and counts the others.
+  const auto lasting_markers = [&] {
+    const std::string script =
+        "local left = 0 for _, key in ipairs(redis.call('KEYS', ARGV[1])) do"
+        " if redis.call('TTL', key) > 60 then left = left + 1 else redis.call('DEL', key) end end"
+        " return left";
+    std::int64_t lasting = 0;
+    for (const std::string& pattern : {cluster.prefix + ":1:t:*", cluster.prefix + ":*}:d:*"}) {
+      for (std::size_t node = 0; node < shared_cluster_nodes().size(); ++node)
+        lasting +=
+            shared_cluster_nodes().node(node).command({"EVAL", script, "0", pattern}).integer;
+    }
+    return lasting;
+  };
+  ASSERT_EQ(host->settle(settlement).outcome, SettlementResult::Outcome::kApplied);
+  EXPECT_EQ(lasting_markers(), 3);
+  ASSERT_TRUE(host->eventually([&] { return lasting_markers() == 0; }));
+  other.emplace(cluster, clock());
+  EXPECT_EQ(other->settle(settlement).outcome, SettlementResult::Outcome::kAlreadySettled);
+  ++settlement.ticket.serial;
+  EXPECT_EQ(other->settle(settlement).outcome, SettlementResult::Outcome::kApplied);
+  EXPECT_TRUE(other->eventually([&] { return lasting_markers() == 0; }));
+  for (const char* subject : {"key:a", "tenant:b"})
+    EXPECT_EQ(other->peek(day, subject).remaining, 60);
 }
 
 }  // namespace

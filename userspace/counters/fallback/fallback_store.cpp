@@ -73,6 +73,7 @@ class FallbackStore final : public CounterStore {
   void reset(const ChargeRequest& request, Emptied done) override;
 
  private:
+  void recall_quota(const Limit& limit, std::string_view subject);
   void carry_over(const Limit& limit, std::string_view subject, std::string_view former_subject);
   [[nodiscard]] std::shared_ptr<SplitRequest> split(const ChargeRequest& request) const;
 
@@ -101,9 +102,21 @@ class FallbackStore final : public CounterStore {
   std::shared_ptr<FallbackStore*> self_ = std::make_shared<FallbackStore*>(this);
 };
 
+// The last known values have room for many more quotas than there is for names. One that has given
+// way among the known quotas gets its name back from the request.
+void FallbackStore::recall_quota(const Limit& limit, std::string_view subject) {
+  if (!is_quota(limit) || shared_.known.has(subject, limit)) return;
+  const ShardedTable& table = shared_.local.table;
+  const Counter cached = table.load(table.key_of(subject, limit.counter_id));
+  if (cached.state.expires_at > table.now() && is_as_last_shown(cached) &&
+      !shared_.backlog.has_pending(subject))
+    shared_.known.update(subject, limit, cached, {}, kFullRank, cached.state.at);
+}
+
 // What is found goes among the known quotas, from where the subject's next call takes it along.
 void FallbackStore::carry_over(const Limit& limit, std::string_view subject,
                                std::string_view former_subject) {
+  recall_quota(limit, subject);
   if (!shared_.local.retired.any()) return;
   if (shared_.known.is_former_use_read(subject, limit)) former_subject = {};
   shared_.local.retired.carry_over(limit, subject, former_subject, [&](const CarriedUse& use) {

@@ -88,6 +88,13 @@ KnownQuotas::Quotas KnownQuotas::find(std::string_view subject) const {
   return found == shard.entries.end() ? Quotas() : found->second.quotas;
 }
 
+bool KnownQuotas::has(std::string_view subject, const Limit& limit) const {
+  const Shard& shard = shards_[shard_index(subject)];
+  const std::lock_guard lock(shard.mutex);
+  const auto found = shard.entries.find(subject);
+  return found != shard.entries.end() && find_known_quota(found->second.quotas, limit) != nullptr;
+}
+
 bool KnownQuotas::update(std::string_view subject, const Limit& limit, const Counter& counter,
                          std::span<const CarriedUse> confirmed, Rank rank, Instant at) {
   Shard& shard = shards_[shard_index(subject)];

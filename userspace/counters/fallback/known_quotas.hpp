@@ -46,6 +46,7 @@ class KnownQuotas {
   KnownQuotas(std::size_t max_bytes, LimitCopies& limits);
 
   [[nodiscard]] Quotas find(std::string_view subject) const;
+  [[nodiscard]] bool has(std::string_view subject, const Limit& limit) const;
   // Takes what Redis showed at that instant, having been sent `confirmed`. False if a later value
   // is known already.
   bool update(std::string_view subject, const Limit& limit, const Counter& counter,

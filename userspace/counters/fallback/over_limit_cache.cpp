@@ -11,6 +11,7 @@ void update_cache(const ShardedTable& cache, const Limit& limit, std::string_vie
                   Counter& counter, CacheUpdate update, bool has_pending, Instant at) {
   const std::int64_t in_use = LiveCounter(limit, counter, at).in_use();
   const CounterKey key = cache.key_of(subject, limit.counter_id);
+  counter.state.created_at = counter.state.at;  // for is_as_last_shown()
   const bool refused = update == CacheUpdate::kRefused;
   cache.with_shard_of(key, [&](CounterTable& table) {
     // Other hosts free slots all the time, so a refusal for want of one is not worth remembering.

@@ -20,6 +20,11 @@ enum class CacheUpdate : std::uint8_t { kCharged, kRefused, kRelieved };
 void update_cache(const ShardedTable& cache, const Limit& limit, std::string_view subject,
                   Counter& counter, CacheUpdate update, bool has_pending, Instant at);
 
+// Whether a value of the cache is the store's own, with nothing decided on this host since.
+inline bool is_as_last_shown(const Counter& cached) {
+  return cached.state.created_at == cached.state.at;
+}
+
 // Fills in the result and returns true if a counter that was lately refused still refuses.
 bool find_refusal(const ShardedTable& cache, const ChargeRequest& request, ChargeResult& result);
 

@@ -12,6 +12,8 @@ namespace {
 
 // The longest that operations are batched while an earlier call is unanswered.
 constexpr Micros kLongestHold = std::chrono::milliseconds(1);
+// One that fills, and one that is on its way.
+constexpr std::size_t kMostSpareBatches = 2;
 
 }  // namespace
 
@@ -20,7 +22,7 @@ Batcher::Batcher(EventLoop& loop, RedisState& shared)
 
 void Batcher::submit(std::uint16_t slot, RedisOperation operation, Deadline deadline) {
   std::shared_ptr<Batch>& batch = waiting_[slot];
-  if (!batch) batch = std::make_shared<Batch>();
+  if (!batch) batch = new_batch();
   ++submitted_;
   batch->call.add(std::move(operation), shared_.keys);
   batch->deadline = std::min(batch->deadline, deadline);
@@ -74,6 +76,7 @@ void Batcher::send(const std::shared_ptr<Batch>& batch) {
   const auto left = std::chrono::floor<Micros>(batch->deadline - std::chrono::steady_clock::now());
   auto replied = [weak = std::weak_ptr(self_), batch](const redis::Reply& reply) {
     if (const auto self = weak.lock()) (*self)->receive(*batch, reply);
+    if (const auto self = weak.lock()) (*self)->recycle(batch);
   };
   if (shared_.fallback.health.suspended()) {
     loop_.post([weak = std::weak_ptr(self_), batch] {
@@ -93,6 +96,20 @@ void Batcher::send(const std::shared_ptr<Batch>& batch) {
   }
   client_.run(ScriptCall::script(), call.take_keys(), call.take_arguments(shared_), left,
               std::move(replied));
+}
+
+std::shared_ptr<Batcher::Batch> Batcher::new_batch() {
+  if (spare_.empty()) return std::make_shared<Batch>();
+  std::shared_ptr<Batch> batch = std::move(spare_.back());
+  spare_.pop_back();
+  return batch;
+}
+
+void Batcher::recycle(const std::shared_ptr<Batch>& batch) {
+  if (spare_.size() == kMostSpareBatches) return;
+  batch->call.clear();
+  batch->deadline = Deadline::max();
+  spare_.push_back(batch);
 }
 
 void Batcher::end_call() {

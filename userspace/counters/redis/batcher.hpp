@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "base/event_loop.hpp"
 #include "counters/redis/redis_state.hpp"
@@ -37,12 +38,15 @@ class Batcher {
   void flush();
   void send(const std::shared_ptr<Batch>& batch);
   void end_call();
+  std::shared_ptr<Batch> new_batch();
+  void recycle(const std::shared_ptr<Batch>& batch);
   void receive(Batch& batch, const redis::Reply& reply);
 
   EventLoop& loop_;
   RedisState& shared_;
   redis::Client client_;
   std::map<std::uint16_t, std::shared_ptr<Batch>> waiting_;  // by slot
+  std::vector<std::shared_ptr<Batch>> spare_;                // empty, with their memory
   std::size_t in_flight_ = 0;
   std::uint64_t submitted_ = 0;
   std::uint64_t flushes_ = 0;

@@ -6,8 +6,13 @@
 --   ARGV[2]  the operations, packed: each a head and its items
 --   ARGV[3]  the quotas of these subjects as the host knows them, packed
 --   ARGV[4]  the host's clocks, packed
---   Reply    {time, {an outcome for each operation}, {each key's earlier value},
---             quotas written back, Redis's own time}
+--   ARGV[5]  the lists of items that lone charges share, packed
+--   ARGV[6]  the lone charges, packed
+--   Reply    {time, {an outcome for each operation, then for each lone charge},
+--             {each key's earlier value}, quotas written back, Redis's own time}
+--
+-- A lone charge has no marker, and one subject that nothing else in the batch touches. Most charges
+-- are such, and most of their time would go into reading arguments and making tables.
 --
 -- Nothing is written before the end, so a batch that fails has changed nothing.
 
@@ -15,9 +20,12 @@ local HEAD = '<BHHH' -- verb, times, marker's key or 0, items
 local MARKING = '<dHc0' -- after a head with a marker: its life or its end, and the sender's name
 local SETTLING = '<dHH' -- then, to adjust: the instant of the charge, a bitmap's key or 0, the bit
 local ITEM = '<HHdd' -- key, limit, amount; and a refund's receipt or a charge's condition
+-- Key, times, its first shared item, items; the counter id and `at` of its only snapshot, or else 0
+-- for `at`; and the bytes of its snapshots, which follow.
+local LONE_CHARGE = '<HHHHc8dI4'
 local ITEM_BYTES = 20
 local REPEAT_MARKER = '<dBd' -- its end, repeats, the instant of the charge; the ticket, the receipts
-local CHARGE, ADJUST, RESET = 1, 2, 3 -- the other verb does nothing
+local CHARGE, ADJUST, RESET, MARK_SETTLED = 1, 2, 3, 5 -- the other verb does nothing
 local REPORTED = -1 -- a condition; one above 0 is the shortest delay that refuses
 local ALREADY_APPLIED, MARKED_BY_ANOTHER = 0, -1
 local MAX_REPEATS = 3
@@ -26,8 +34,15 @@ local TICKET_MARKER_LIFE = 60e6
 
 local program, position = ARGV[2], 1
 local markers = {}
+local shared_items, shared_position, lone_records = {}, nil, nil
 
 local function next_item()
+  if lone_records then
+    local item = shared_items[shared_position]
+    shared_position = shared_position + 1
+    return item.limit, record_in(lone_records, item.limit.id), item.amount, item.condition,
+      lone_records
+  end
   local key, limit, amount, receipt, next_position = unpack_bytes(ITEM, program, position)
   limit, position = limits[limit], next_position
   local records = subjects[key] or load_subject(key)
@@ -140,7 +155,7 @@ end
 local function apply(verb, times, item_count, marker_key)
   local time, sender, charged_at, bitmap_key, index
   if marker_key > 0 then time, sender, position = unpack_bytes(MARKING, program, position) end
-  if verb == ADJUST then
+  if verb == ADJUST or verb == MARK_SETTLED then
     charged_at, bitmap_key, index, position = unpack_bytes(SETTLING, program, position)
   end
   local next_head, outcome = position + item_count * ITEM_BYTES, 1
@@ -148,6 +163,8 @@ local function apply(verb, times, item_count, marker_key)
     outcome = charge_unless_repeated(item_count, times, marker_key, time, sender)
   elseif verb == ADJUST then
     outcome = adjust_once(item_count, marker_key, time, sender, charged_at, bitmap_key, index)
+  elseif verb == MARK_SETTLED then
+    set_bit(bitmap_key, index, time)
   elseif verb == RESET then
     reset(item_count)
     if marker_key > 0 then markers[marker_key] = pack('<d', 0) end
@@ -156,17 +173,21 @@ local function apply(verb, times, item_count, marker_key)
   return outcome
 end
 
-local function store_subject(key, records)
+-- Returns whether the subject has to be stored.
+local function finish_subject(records)
   local changed = false
   for index = 1, #records do
     local record = records[index]
     changed = changed or record.changed
-    if record.shortened_from then supersede(records, record.id, record.at, record.shortened_from) end
+    if record.shortened_from then
+      supersede(records, record.id, record.at, record.shortened_from)
+      record.shortened_from = nil
+    end
   end
-  if changed then store(key, pack_subject(records)) end
+  return changed
 end
 
-local written_back = write_back(ARGV[3])
+local written_back = write_back(ARGV[3], 1, #ARGV[3])
 local outcomes, count = {}, 0
 while position < #program do
   local verb, times, marker_key, item_count, after_head = unpack_bytes(HEAD, program, position)
@@ -177,6 +198,34 @@ while position < #program do
     outcomes[count] = apply(verb, times, item_count, marker_key)
   end
 end
+
+for from = 1, #ARGV[5], ITEM_BYTES do
+  local _, limit, amount, condition = unpack_bytes(ITEM, ARGV[5], from)
+  shared_items[#shared_items + 1] = {limit = limits[limit], amount = amount, condition = condition}
+end
+local lone_charges, from, reused_records, new_values, new_expiries = ARGV[6], 1, {}, {}, {}
+while from < #lone_charges do
+  local key, times, first_item, item_count, known_id, known_at, snapshot_bytes, snapshots_from =
+    unpack_bytes(LONE_CHARGE, lone_charges, from)
+  local stored_until = reload_subject(reused_records, earlier[key] or '')
+  local records = stored_until and reused_records or load_subject(key)
+  from, count = snapshots_from + snapshot_bytes, count + 1
+  if snapshot_bytes > 0 and
+      not (known_at > 0 and accounts_for(record_in(records, known_id), known_at)) then
+    written_back = written_back + write_back(lone_charges, snapshots_from, from, records)
+  end
+  lone_records, shared_position = records, first_item
+  outcomes[count] = charge(item_count, times)
+  if stored_until and finish_subject(records) then
+    local value, expires_at = pack_subject(records)
+    new_values[key] = value or false
+    if expires_at ~= stored_until or not value or clock_error > 0 then new_expiries[key] = expires_at end
+  end
+end
+
 for key, marker in pairs(markers) do store(key, marker, (unpack_bytes('<d', marker))) end
-for key, records in pairs(subjects) do store_subject(key, records) end
+for key, value in next, new_values do store(key, value, new_expiries[key]) end
+for key, records in pairs(subjects) do
+  if finish_subject(records) then store(key, pack_subject(records)) end
+end
 return {now, outcomes, earlier, written_back, redis_time}

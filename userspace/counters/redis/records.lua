@@ -94,6 +94,24 @@ local function load_subject(key)
   return records
 end
 
+-- The same into records that are used again and again, since making tables is slow. Returns when
+-- the last of them ends; or nothing for a value that takes more care.
+local function reload_subject(records, packed)
+  local count, from, size, last_expiry = 0, 1, #packed, 0
+  while size - from >= RECORD_BYTES - 1 do
+    local id, expires_at, at, used, carried, created_at, lease_count, after =
+      unpack_bytes(RECORD, packed, from)
+    if lease_count > 0 or created_at <= MAX_USED then return end
+    count, from = count + 1, after
+    local record = records[count] or record_in(records, false) -- which adds one
+    record.id, record.expires_at, record.at, record.used = id, expires_at, at, used
+    record.carried, record.created_at, record.leases, record.changed = carried, created_at, '', false
+    if expires_at > last_expiry then last_expiry = expires_at end
+  end
+  for index = #records, count + 1, -1 do records[index] = nil end
+  return from > size and last_expiry
+end
+
 -- Returns the value, or nil if no record is live; and when the last one ends.
 local function pack_subject(records)
   local value, last_expiry = nil, 0
@@ -102,8 +120,8 @@ local function pack_subject(records)
     local expires_at, leases = record.expires_at, record.leases
     if expires_at > now then
       local packed = pack(RECORD, record.id, expires_at, record.at, record.used, record.carried,
-                          record.created_at, #leases / LEASE_BYTES) .. leases
-      value = value and value .. packed or packed
+                          record.created_at, #leases / LEASE_BYTES)
+      value = value and value .. packed .. leases or packed .. leases
       if expires_at > last_expiry then last_expiry = expires_at end
     end
   end
@@ -114,7 +132,9 @@ end
 local clock_error = math.max(0, redis_time - now)
 -- Formatting a number is slow, and the keys of a batch tend to expire in the same second.
 local formatted_ends = {}
+-- With no `expires_at`, the key keeps the expiry that it has.
 local function store(key, value, expires_at)
+  if not expires_at then return call('SET', KEYS[key], value, 'KEEPTTL') end
   if expires_at <= now then return call('DEL', KEYS[key]) end
   expires_at = expires_at + clock_error
   local second = expires_at - expires_at % 1e6

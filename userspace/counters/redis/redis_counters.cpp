@@ -1,6 +1,7 @@
 #include "counters/redis/redis_counters.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,16 @@
 
 namespace headgate {
 namespace {
+
+// As TICKET_MARKER_LIFE in operations.lua.
+constexpr const char* kSettledMarkerSeconds = "60";
+
+// As set_bit() there.
+bool has_ticket_bit(std::string_view bitmap, const TicketNumber& ticket) {
+  const std::uint64_t index = ticket.serial % RedisKeys::kTicketsPerBitmap;
+  const std::size_t place = sizeof(double) + index / 8;
+  return place < bitmap.size() && (static_cast<unsigned char>(bitmap[place]) >> index % 8 & 1) != 0;
+}
 
 Micros time_left(Deadline deadline) {
   return std::chrono::floor<Micros>(deadline - std::chrono::steady_clock::now());
@@ -88,6 +99,15 @@ class RedisCounters final : public RemoteCounters {
               std::span<const Adjustment> adjustments, std::string marker_key, Deadline deadline,
               Done done);
   void adjust_by_slot(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done);
+  // Visits the adjustments of each slot, with the key of their marker.
+  void for_each_slot(
+      IdempotentWrite& write,
+      const std::function<void(std::span<const Adjustment>, const std::string&)>& visit) const;
+  void settle_across_slots(const std::shared_ptr<IdempotentWrite>& write,
+                           const std::string& marker_key, Deadline deadline, Done done);
+  void replace_markers_with_bit(const std::shared_ptr<IdempotentWrite>& write,
+                                const std::string& marker_key);
+  void shorten_marker(const std::string& key);
 
   RedisState& shared_;
   const RedisKeys& keys_;
@@ -150,21 +170,80 @@ void RedisCounters::write(const std::shared_ptr<IdempotentWrite>& write, Deadlin
   std::string marker_key = write->ticket
                                ? keys_.marker(MarkerKind::kTicket, write->ticket->id(), {})
                                : keys_.marker(MarkerKind::kWrite, write->id, {});
-  if (!keys_.clustered() || write->adjustments.empty())
-    return adjust(write, write->adjustments, std::move(marker_key), deadline, std::move(finished));
-  // The ticket lies in a slot of its own, so it is claimed first.
-  adjust(write, {}, std::move(marker_key), deadline,
-         [this, write, deadline, finished](RemoteOutcome outcome) {
-           if (outcome != RemoteOutcome::kDone) return finished(outcome);
-           adjust_by_slot(write, deadline, finished);
-         });
+  if (write->ticket && keys_.clustered())
+    return settle_across_slots(write, marker_key, deadline, std::move(finished));
+  adjust(write, write->adjustments, std::move(marker_key), deadline, std::move(finished));
+}
+
+// The ticket's marker, its bit and its subjects all lie in slots of their own. The marker claims
+// the ticket for this write, however often that has to be sent. The bit is set once all of it has
+// been applied, and only then do the markers give way to it.
+void RedisCounters::settle_across_slots(const std::shared_ptr<IdempotentWrite>& write,
+                                        const std::string& marker_key, Deadline deadline,
+                                        Done done) {
+  struct Claim {
+    std::size_t unanswered = 2;
+    RemoteOutcome worst = RemoteOutcome::kDone;
+    bool has_bit = false;
+  };
+  const auto claim = std::make_shared<Claim>();
+  const auto answered = [this, write, marker_key, deadline, claim,
+                         done = std::move(done)](RemoteOutcome outcome) {
+    claim->worst = std::max(claim->worst, outcome);
+    if (--claim->unanswered > 0) return;
+    if (claim->has_bit) {
+      shorten_marker(marker_key);
+      return done(RemoteOutcome::kSettledByAnother);
+    }
+    if (claim->worst != RemoteOutcome::kDone) return done(claim->worst);
+    const auto applied = [this, write, marker_key, done](RemoteOutcome last) {
+      if (last == RemoteOutcome::kDone) replace_markers_with_bit(write, marker_key);
+      done(last);
+    };
+    if (write->adjustments.empty()) return applied(RemoteOutcome::kDone);
+    adjust_by_slot(write, deadline, applied);
+  };
+  // Both may go at once, since a marker outlasts the setting of its bit by a minute.
+  adjust(write, {}, marker_key, deadline, answered);
+  const std::string bitmap = keys_.ticket_bitmap(*write->ticket);
+  batcher_.client().command(bitmap, {"GET", bitmap}, time_left(deadline),
+                            [write, claim, answered](const redis::Reply& reply) {
+                              if (reply.failed()) return answered(RemoteOutcome::kNotRun);
+                              claim->has_bit = has_ticket_bit(reply.text, *write->ticket);
+                              answered(RemoteOutcome::kDone);
+                            });
+}
+
+// Nobody waits for this. If it fails, the markers stay for the ticket's life and do the bit's work.
+void RedisCounters::replace_markers_with_bit(const std::shared_ptr<IdempotentWrite>& write,
+                                             const std::string& marker_key) {
+  const auto marked = [this, write, marker_key](RemoteOutcome outcome, const ChargeResult&) {
+    if (outcome != RemoteOutcome::kDone) return;
+    shorten_marker(marker_key);
+    for_each_slot(*write, [this](std::span<const Adjustment>, const std::string& key) {
+      shorten_marker(key);
+    });
+  };
+  const std::string bitmap = keys_.ticket_bitmap(*write->ticket);
+  batcher_.submit(keys_.slot_of_key(bitmap),
+                  {.verb = Verb::kMarkSettled,
+                   .write = write.get(),
+                   .marker_key = bitmap,
+                   .ticket_bitmap_key = bitmap,
+                   .done = marked},
+                  shared_.fallback.next_deadline());
+}
+
+void RedisCounters::shorten_marker(const std::string& key) {
+  if (shared_.fallback.health.suspended()) return;
+  batcher_.client().command(key, {"EXPIRE", key, kSettledMarkerSeconds},
+                            shared_.fallback.policy.timeout, [](const redis::Reply&) {});
 }
 
 void RedisCounters::adjust(const std::shared_ptr<IdempotentWrite>& write,
                            std::span<const Adjustment> adjustments, std::string marker_key,
                            Deadline deadline, Done done) {
   const std::uint16_t slot = keys_.slot_of_key(marker_key);
-  // On a cluster the marker must last, to tell a second attempt from another's settlement.
   const bool has_bit = write->ticket && !keys_.clustered();
   batcher_.submit(slot,
                   {.verb = Verb::kAdjust,
@@ -185,20 +264,27 @@ void RedisCounters::adjust_by_slot(const std::shared_ptr<IdempotentWrite>& write
     RemoteOutcome worst = RemoteOutcome::kDone;
   };
   const auto progress = std::make_shared<Progress>(Progress{std::move(done)});
+  const auto answered = [progress](RemoteOutcome outcome) {
+    progress->worst = std::max(progress->worst, outcome);
+    if (--progress->unanswered == 0) progress->done(progress->worst);
+  };
+  for_each_slot(*write, [&](std::span<const Adjustment> part, const std::string& marker_key) {
+    ++progress->unanswered;
+    adjust(write, part, marker_key, deadline, answered);
+  });
+}
+
+void RedisCounters::for_each_slot(
+    IdempotentWrite& write,
+    const std::function<void(std::span<const Adjustment>, const std::string&)>& visit) const {
   const auto slot_of = [this](const Adjustment& item) {
     return keys_.slot_of_subject(item.subject);
   };
   // Stable, so that every attempt names the same markers.
-  std::ranges::stable_sort(write->adjustments, {}, slot_of);
-  for (std::span<const Adjustment> rest = write->adjustments; !rest.empty();) {
+  std::ranges::stable_sort(write.adjustments, {}, slot_of);
+  for (std::span<const Adjustment> rest = write.adjustments; !rest.empty();) {
     const auto end = std::ranges::upper_bound(rest, slot_of(rest.front()), {}, slot_of);
-    ++progress->unanswered;
-    adjust(write, {rest.begin(), end},
-           keys_.marker(MarkerKind::kWrite, write->id, rest.front().subject), deadline,
-           [progress](RemoteOutcome outcome) {
-             progress->worst = std::max(progress->worst, outcome);
-             if (--progress->unanswered == 0) progress->done(progress->worst);
-           });
+    visit({rest.begin(), end}, keys_.marker(MarkerKind::kWrite, write.id, rest.front().subject));
     rest = {end, rest.end()};
   }
 }

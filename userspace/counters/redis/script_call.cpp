@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "algorithms/algorithms.hpp"
@@ -17,6 +18,16 @@ constexpr std::size_t kMaxKeysPerCall = 256;
 // These follow operations.lua.
 constexpr std::size_t kTimesOffset = 1;
 constexpr std::size_t kHeadBytes = 7;
+constexpr std::size_t kItemBytes = 20;
+enum ScriptArgument : std::uint8_t {
+  kLimits,
+  kOperations,
+  kSnapshots,
+  kClocks,
+  kSharedItems,
+  kLoneCharges,
+  kArguments,
+};
 constexpr std::int64_t kReported = -1;
 constexpr Instant kAfterEveryReset{Micros(std::int64_t{1} << 53)};
 
@@ -34,6 +45,20 @@ std::uint8_t script_kind_of(const Limit& limit) {
       break;
   }
   return 4;
+}
+
+template <typename Number>
+void overwrite(std::string& bytes, std::size_t offset, Number number) {
+  std::memcpy(&bytes[offset], &number, sizeof number);
+}
+
+// Adds the items unless the list has them in a row. Returns the index of the first.
+std::size_t share_items(std::string& list, std::string_view items) {
+  for (std::size_t offset = 0; offset < list.size(); offset += kItemBytes) {
+    if (std::string_view(list).substr(offset).starts_with(items)) return offset / kItemBytes;
+  }
+  list += items;
+  return (list.size() - items.size()) / kItemBytes;
 }
 
 std::int64_t condition_of(const Charge& charge, const ChargeRequest& request) {
@@ -61,11 +86,12 @@ void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
   const std::size_t offset = program_.size();
   const bool charging = added.verb == RedisOperation::Verb::kCharge;
   const std::uint16_t times = charging && added.request->dry_run ? 0 : 1;
-  bool mergeable = charging && times == 1 && added.marker_key.empty();
+  const bool is_unmarked_charge = charging && times == 1 && added.marker_key.empty();
+  bool mergeable = is_unmarked_charge;
   if (added.verb == RedisOperation::Verb::kVerify) {
     add_head(added, times, 0);
     waiter.subjects.push_back(position_of_subject(added.subject, names));
-  } else if (added.verb == RedisOperation::Verb::kAdjust) {
+  } else if (added.write != nullptr) {
     add_head(added, times, added.adjustments.size());
     for (const Adjustment& item : added.adjustments) {
       const bool frees_slot = item.limit->algorithm == Algorithm::kConcurrency;
@@ -82,7 +108,14 @@ void ScriptCall::add(RedisOperation operation, const RedisKeys& names) {
   }
   if (mergeable && merge_last_step(waiter, offset)) return;
   waiter.step = static_cast<Position>(steps_.size());
-  steps_.push_back({.offset = offset, .times = times});
+  Step& step = steps_.emplace_back(Step{offset, program_.size() - offset, times});
+  std::size_t subjects_in_turn = 0;
+  for (std::size_t index = 0; index < waiter.subjects.size(); ++index) {
+    if (index > 0 && waiter.subjects[index] == waiter.subjects[index - 1]) continue;
+    ++subjects_[waiter.subjects[index]].steps;
+    ++subjects_in_turn;
+  }
+  if (is_unmarked_charge && subjects_in_turn == 1) step.only_subject = waiter.subjects.front();
   if (!charging) first_mergeable_step_ = steps_.size();
 }
 
@@ -127,16 +160,6 @@ void ScriptCall::add_item(Waiter& waiter, const Limit& limit, std::string_view s
   pack_number(program_, receipt);
 }
 
-void ScriptCall::add_snapshot(const Subject& subject, std::uint64_t counter_id, const Limit* limit,
-                              const Counter& counter, CarriedUse::Origin origin, Instant as_of) {
-  pack<Position>(snapshots_, subject.key + 1);
-  pack(snapshots_, static_cast<Position>(limit != nullptr ? position_of_limit(*limit) + 1 : 0));
-  pack(snapshots_, origin);
-  pack_instant(snapshots_, as_of);
-  pack(snapshots_, counter_id);
-  pack_counter(snapshots_, counter);
-}
-
 bool ScriptCall::merge_last_step(Waiter& waiter, std::size_t offset) {
   Position& candidate = subjects_[waiter.subjects.front()].mergeable_step;
   if (candidate != kNoStep && candidate >= first_mergeable_step_) {
@@ -145,8 +168,7 @@ bool ScriptCall::merge_last_step(Waiter& waiter, std::size_t offset) {
     const std::size_t skipped = kHeadBytes - sizeof(std::uint16_t);
     const std::string_view items = std::string_view(program_).substr(offset + skipped);
     if (std::string_view(program_).substr(step.offset + skipped).starts_with(items)) {
-      ++step.times;
-      std::memcpy(&program_[step.offset + kTimesOffset], &step.times, sizeof step.times);
+      overwrite(program_, step.offset + kTimesOffset, ++step.times);
       program_.resize(offset);
       waiter.step = candidate;
       return true;
@@ -180,37 +202,106 @@ ScriptCall::Position ScriptCall::position_of_limit(const Limit& limit) {
   return static_cast<Position>(position);
 }
 
+void ScriptCall::pack_snapshot(std::string& bytes, const Subject& subject, std::uint64_t counter_id,
+                               const Limit* limit, const Counter& counter,
+                               CarriedUse::Origin origin, Instant as_of) {
+  pack<Position>(bytes, subject.key + 1);
+  pack(bytes, static_cast<Position>(limit != nullptr ? position_of_limit(*limit) + 1 : 0));
+  pack(bytes, origin);
+  pack_instant(bytes, as_of);
+  pack(bytes, counter_id);
+  pack_counter(bytes, counter);
+}
+
+void ScriptCall::pack_known_snapshots(std::string& bytes, const Subject& subject) {
+  for (const KnownQuota& quota : subject.known) {
+    const std::uint64_t id = quota.limit->counter_id;
+    pack_snapshot(bytes, subject, id, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
+                  quota.counter.state.at);
+    for (const CarriedUse& use : quota.carried)
+      pack_snapshot(bytes, subject, id, quota.limit, use.counter, use.origin, use.as_of);
+  }
+}
+
+void ScriptCall::pack_lone_charge(std::string& bytes, std::string& shared_items, const Step& step) {
+  const Subject& subject = subjects_[*step.only_subject];
+  const std::size_t items_offset = step.offset + kHeadBytes;
+  const std::size_t items_bytes = step.bytes - kHeadBytes;
+  // Without their key, they are the same for every subject.
+  for (std::size_t item = 0; item < items_bytes; item += kItemBytes)
+    overwrite<Position>(program_, items_offset + item, 0);
+  const std::string_view items = std::string_view(program_).substr(items_offset, items_bytes);
+  pack<Position>(bytes, subject.key + 1);
+  pack(bytes, step.times);
+  pack(bytes, static_cast<Position>(share_items(shared_items, items) + 1));
+  pack(bytes, static_cast<Position>(items_bytes / kItemBytes));
+  const bool has_one_snapshot = subject.known.size() == 1 && subject.known[0].carried.empty();
+  pack<std::uint64_t>(bytes, has_one_snapshot ? subject.known[0].limit->counter_id : 0);
+  pack_instant(bytes, has_one_snapshot ? subject.known[0].counter.state.at : Instant());
+  pack<std::uint32_t>(bytes, 0);
+  const std::size_t snapshots_offset = bytes.size();
+  pack_known_snapshots(bytes, subject);
+  overwrite(bytes, snapshots_offset - sizeof(std::uint32_t),
+            static_cast<std::uint32_t>(bytes.size() - snapshots_offset));
+}
+
+std::string ScriptCall::packed_limits() const {
+  std::string bytes;
+  for (const Limit* limit : limits_) {
+    pack(bytes, limit->counter_id);
+    pack(bytes, script_kind_of(*limit));
+    pack(bytes, limit->shadow);
+    pack(bytes, is_quota(*limit));
+    pack_number(bytes, limit->count);
+    pack_number(bytes, capacity_of(*limit));
+    pack_number(bytes, limit->period.length.count());
+  }
+  return bytes;
+}
+
 std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
-  for (Subject& subject : subjects_) {
-    subject.known = shared.fallback.known.find(subject.name);
-    for (const KnownQuota& quota : subject.known) {
-      const std::uint64_t id = quota.limit->counter_id;
-      add_snapshot(subject, id, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
-                   quota.counter.state.at);
-      for (const CarriedUse& use : quota.carried)
-        add_snapshot(subject, id, quota.limit, use.counter, use.origin, use.as_of);
+  std::vector<std::string> arguments(kArguments);
+  for (Subject& subject : subjects_) subject.known = shared.fallback.known.find(subject.name);
+  const auto is_lone = [this](const Step& step) {
+    return step.only_subject && subjects_[*step.only_subject].steps == 1;
+  };
+  Position next_outcome = 0;
+  auto next_lone_outcome =
+      static_cast<Position>(std::ranges::count_if(steps_, std::not_fn(is_lone)));
+  for (Step& step : steps_) {
+    if (is_lone(step)) {
+      step.outcome = next_lone_outcome++;
+      subjects_[*step.only_subject].is_lone = true;
+      pack_lone_charge(arguments[kLoneCharges], arguments[kSharedItems], step);
+    } else {
+      step.outcome = next_outcome++;
+      arguments[kOperations].append(program_, step.offset, step.bytes);
     }
+  }
+  for (const Subject& subject : subjects_) {
+    if (!subject.is_lone) pack_known_snapshots(arguments[kSnapshots], subject);
   }
   for (const Waiter& waiter : waiters_) {
     for (const StoredCounter& restored : waiter.operation.restored) {
-      add_snapshot(subjects_[waiter.subjects.front()], restored.id, nullptr, restored.counter,
-                   CarriedUse::Origin::kBackup, kAfterEveryReset);
+      pack_snapshot(arguments[kSnapshots], subjects_[waiter.subjects.front()], restored.id, nullptr,
+                    restored.counter, CarriedUse::Origin::kBackup, kAfterEveryReset);
     }
   }
-  std::vector<std::string> arguments(4);
-  for (const Limit* limit : limits_) {
-    pack(arguments[0], limit->counter_id);
-    pack(arguments[0], script_kind_of(*limit));
-    pack(arguments[0], limit->shadow);
-    pack(arguments[0], is_quota(*limit));
-    pack_number(arguments[0], limit->count);
-    pack_number(arguments[0], capacity_of(*limit));
-    pack_number(arguments[0], limit->period.length.count());
-  }
-  arguments[1] = std::move(program_);
-  arguments[2] = std::move(snapshots_);
-  arguments[3] = shared.clock.script_argument();
+  arguments[kLimits] = packed_limits();
+  arguments[kClocks] = shared.clock.script_argument();
   return arguments;
+}
+
+void ScriptCall::clear() {
+  waiters_.clear();
+  steps_.clear();
+  subjects_.clear();
+  subject_positions_.clear();
+  marker_positions_.clear();
+  limits_.clear();
+  keys_.clear();
+  program_.clear();
+  first_mergeable_step_ = 0;
 }
 
 void ScriptCall::finish() {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include <boost/container/small_vector.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
 
 #include "counters/fallback/over_limit_cache.hpp"
 #include "counters/redis/redis_state.hpp"
@@ -21,7 +23,8 @@ namespace headgate {
 // One atomic step of the script. What it points to must live until `done` is called.
 struct RedisOperation {
   // Every operation writes back what Redis lacks of its subjects' quotas; kVerify does no more.
-  enum class Verb : std::uint8_t { kCharge = 1, kAdjust = 2, kReset = 3, kVerify = 4 };
+  // kMarkSettled sets the bit of its write's ticket.
+  enum class Verb : std::uint8_t { kCharge = 1, kAdjust, kReset, kVerify, kMarkSettled };
   Verb verb = Verb::kCharge;
   const ChargeRequest* request = nullptr;   // to charge or reset
   TicketNumber ticket;                      // to charge
@@ -55,6 +58,8 @@ class ScriptCall {
   // These call each operation's `done`.
   void finish();
   void fail(RemoteOutcome outcome);
+  // Makes it empty again, and keeps its memory.
+  void clear();
 
  private:
   using Position = std::uint16_t;
@@ -63,7 +68,11 @@ class ScriptCall {
   // What the script does at once: an operation, or several identical charges.
   struct Step {
     std::size_t offset = 0;  // of its head in the program
+    std::size_t bytes = 0;
     std::uint16_t times = 0;
+    // Of a charge with no marker and no other subject.
+    std::optional<Position> only_subject;
+    Position outcome = 0;       // its place in the reply
     std::int64_t admitted = 0;  // in the replay
   };
   struct Waiter {
@@ -84,7 +93,9 @@ class ScriptCall {
     std::string_view name;
     Position key = 0;
     Position mergeable_step = kNoStep;  // the last plain charge that began with this subject
-    KnownQuotas::Quotas known;          // as they were sent
+    Position steps = 0;
+    bool is_lone = false;       // as operations.lua describes
+    KnownQuotas::Quotas known;  // as they were sent
     boost::container::small_vector<LoadedCounter, 2> counters;
 
     LoadedCounter& counter_for(std::uint64_t id);
@@ -102,8 +113,12 @@ class ScriptCall {
   void add_head(const RedisOperation& operation, std::uint16_t times, std::size_t item_count);
   bool merge_last_step(Waiter& waiter, std::size_t offset);
 
-  void add_snapshot(const Subject& subject, std::uint64_t counter_id, const Limit* limit,
-                    const Counter& counter, CarriedUse::Origin origin, Instant as_of);
+  void pack_snapshot(std::string& bytes, const Subject& subject, std::uint64_t counter_id,
+                     const Limit* limit, const Counter& counter, CarriedUse::Origin origin,
+                     Instant as_of);
+  void pack_known_snapshots(std::string& bytes, const Subject& subject);
+  void pack_lone_charge(std::string& bytes, std::string& shared_items, const Step& step);
+  [[nodiscard]] std::string packed_limits() const;
 
   LoadedCounter& counter_of(Position subject, const Limit& limit) {
     return subjects_[subject].counter_for(limit.counter_id);
@@ -116,12 +131,12 @@ class ScriptCall {
   std::vector<Waiter> waiters_;
   std::vector<Step> steps_;
   std::vector<Subject> subjects_;
-  std::unordered_map<std::string_view, Position> subject_positions_;
+  boost::unordered_flat_map<std::string_view, Position, std::hash<std::string_view>>
+      subject_positions_;
   std::unordered_map<std::string, Position> marker_positions_;
   std::vector<const Limit*> limits_;
   std::vector<std::string> keys_;
   std::string program_;
-  std::string snapshots_;
   std::size_t first_mergeable_step_ = 0;  // no charge moves ahead of an adjustment or a reset
 };
 

@@ -71,7 +71,7 @@ void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {
   for (Waiter& waiter : waiters_) in_order.push_back(&waiter);
   if (steps_.size() < waiters_.size()) std::ranges::stable_sort(in_order, {}, &Waiter::step);
   for (Waiter* waiter : in_order) {
-    const redis::Reply& outcome = outcomes[waiter->step];
+    const redis::Reply& outcome = outcomes[steps_[waiter->step].outcome];
     switch (waiter->operation.verb) {
       case RedisOperation::Verb::kCharge:
         replay_charge(*waiter, outcome, now);
@@ -83,12 +83,13 @@ void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {
         replay_reset(*waiter, now);
         break;
       case RedisOperation::Verb::kVerify:
+      case RedisOperation::Verb::kMarkSettled:
         steps_[waiter->step].admitted = 1;
         break;
     }
   }
-  for (std::size_t step = 0; step < steps_.size(); ++step) {
-    if (steps_[step].admitted != outcomes[step].integer)
+  for (const Step& step : steps_) {
+    if (step.admitted != outcomes[step.outcome].integer)
       throw std::runtime_error("Redis and this host disagree about a counter");
   }
 

@@ -9,7 +9,7 @@
 
 -- Key, limit or 0, origin, and the instant from which a reset voids it. Then a record.
 local SNAPSHOT, SNAPSHOT_HEAD_BYTES = '<HHBdc8dddddH', 13
-local FROM_REDIS, FROM_BACKUP = 0, 2 -- the other origin is the memory store
+local FROM_REDIS, FROM_MEMORY_STORE, FROM_BACKUP = 0, 1, 2 -- the other origin is an old name
 
 local function history_in(records, id)
   local history = companion_in(records, id, HISTORY)
@@ -68,7 +68,8 @@ end
 local function merge_snapshot(records, counter, limit, origin, as_of, snapshot)
   local history = history_in(records, snapshot.id)
   local is_news = snapshot.at > history.at
-  if origin == FROM_REDIS and not is_news or was_reset_since(history, as_of) then return false end
+  if not is_news and origin ~= FROM_MEMORY_STORE and origin ~= FROM_BACKUP then return false end
+  if was_reset_since(history, as_of) then return false end
   if origin ~= FROM_BACKUP and is_news and counter.expires_at > now and
       snapshot.at < counter.created_at and limit.count > 0 then
     add_lost_use(limit, counter, snapshot, history, origin == FROM_REDIS)
@@ -85,17 +86,20 @@ local function merge_snapshot(records, counter, limit, origin, as_of, snapshot)
   return true
 end
 
--- Returns how many snapshots Redis lacked. The host is told the values as they are afterwards.
-local function write_back(snapshots)
-  local from, size, lacked = 1, #snapshots, 0
-  while from < size do
+local function accounts_for(counter, snapshot_at)
+  return counter.expires_at > now and counter.created_at <= snapshot_at and snapshot_at <= counter.at
+end
+
+-- Returns how many of the snapshots between two positions Redis lacked. The host is told the values
+-- as they are afterwards. `open_records`, if given, are those of their one subject.
+local function write_back(snapshots, from, to, open_records)
+  local lacked = 0
+  while from < to do
     local key, limit, origin, as_of, id, expires_at, at, _, _, _, lease_count, leases_start =
       unpack_bytes(SNAPSHOT, snapshots, from)
-    local records = subjects[key] or load_subject(key)
+    local records = open_records or subjects[key] or load_subject(key)
     local counter = record_in(records, id)
-    local accounted_for = origin == FROM_REDIS and counter.expires_at > now and
-      counter.created_at <= at and at <= counter.at
-    if not accounted_for and expires_at > now and
+    if not (origin == FROM_REDIS and accounts_for(counter, at)) and expires_at > now and
         merge_snapshot(records, counter, limits[limit], origin, as_of,
                      (parse_record(snapshots, from + SNAPSHOT_HEAD_BYTES))) then
       earlier[key], lacked = pack_subject(records) or false, lacked + 1
