@@ -14,8 +14,9 @@ bool check_ticket(std::string_view bytes) {
   std::string packed;
   pack_ticket(*ticket, packed);
   require(unpack_ticket(packed) == ticket, "a ticket round-trips");
-  require(!unpack_ticket(packed.substr(0, ticket->serial % packed.size())),
-          "part of a ticket is none");
+  const auto part = unpack_ticket(packed.substr(0, ticket->serial % packed.size()));
+  require(!part || (part->entries == ticket->entries && part->use == MeteredUse()),
+          "part of a ticket is none, or is what release 0.1.0 wrote");
 
   std::string text;
   ours.sign(*ticket, text);
@@ -35,6 +36,8 @@ Target tickets() {
   std::string bare;
   pack_ticket(ticket, bare);
   ticket.entries = {{1, "key:k1", 5, 9}, {2, "key:k1", 0, -1}, {UINT64_MAX, "ip:192.0.2.1", 1, 0}};
+  ticket.subject = "key:k1";
+  ticket.use = {{"owner"}, 5, {{"tokens", 1200}}};
   std::string charged;
   pack_ticket(ticket, charged);
   std::string signed_text;

@@ -4,12 +4,14 @@
 #include <deque>
 #include <utility>
 
+#include "algorithms/live_counter.hpp"
 #include "identity/credentials.hpp"
 #include "limiter/charge_list.hpp"
 #include "limiter/request_charges.hpp"
 #include "limiter/request_checks.hpp"
 #include "limiter/route_table.hpp"
 #include "limiter/ticket_issuer.hpp"
+#include "limiter/usage_meter.hpp"
 #include "limiter/usage_query.hpp"
 
 namespace headgate {
@@ -40,10 +42,25 @@ struct PendingDecision {
   std::vector<Caller> callers = std::vector<Caller>(1);
   bool is_preflight = false;
   ChargeList charges;
+  UsageMeter meter;
   Decision decision;
   RateLimiter::Decided done;
 
   [[nodiscard]] const Caller& caller() const { return callers.front(); }
+};
+
+struct PendingSettlement {
+  PendingSettlement(std::shared_ptr<CompiledPolicy> in_force, Ticket redeemed,
+                    const SettleRequest& request)
+      : rules(std::move(in_force)),
+        ticket(std::move(redeemed)),
+        settlement(settlement_of(ticket, request, *rules->policy)),
+        use(settled_use(ticket, request, *rules->policy)) {}
+
+  std::shared_ptr<CompiledPolicy> rules;  // holds the limits
+  Ticket ticket;
+  Settlement settlement;
+  MeteredUse use;
 };
 
 }  // namespace
@@ -159,9 +176,11 @@ struct RateLimiter::State {
     if (!request.charges.empty()) build_decision(call.charges, result, call.caller(), decision);
     if (!request.dry_run && !request.reported) {
       if (decision.result == Result::kAllowed && request.wants_ticket)
-        tickets.issue(request, result, decision);
+        tickets.issue(request, result, call.caller(), call.meter.use(), decision);
       emit_event(call, result);
     }
+    if (!result.repeated) call.meter.finish(decision, listeners);
+    if (!request.dry_run && !call.rules->policy->webhooks.empty()) emit_counters(request, result);
     // The allowance for preflights is not the caller's limit, so it shows only in a refusal.
     if (call.is_preflight && decision.result == Result::kAllowed) {
       decision.limits.clear();
@@ -185,6 +204,23 @@ struct RateLimiter::State {
                               .at = now,
                               .took = std::max(now - call.began_at, Micros::zero())};
     for (DecisionListener* listener : listeners) listener->on_decision(event);
+  }
+
+  void emit_counters(const ChargeRequest& request, const ChargeResult& result) const {
+    for (DecisionListener* listener : listeners) listener->on_counters(request, result);
+  }
+
+  // The store does not say where a settlement has left its counters. `owner` holds their limits.
+  void emit_counters_after(const Settlement& settlement, const std::shared_ptr<const void>& owner) {
+    const auto request = std::make_shared<ChargeRequest>(ChargeRequest{.dry_run = true});
+    for (const Adjustment& adjustment : settlement.adjustments) {
+      if (adjustment.change > 0 && is_quota(*adjustment.limit))
+        request->charges.push_back({.limit = adjustment.limit, .subject = adjustment.subject});
+    }
+    if (request->charges.empty()) return;
+    counters.charge(*request, [this, request, owner](const ChargeResult& result) {
+      emit_counters(*request, result);
+    });
   }
 
   // Reads the listed counters. `trim` may drop some from the answer.
@@ -268,28 +304,36 @@ void RateLimiter::check(const CheckRequest& request, Decided done) {
     admission = State::refuse_unchecked_token(call.decision);
   if (admission == State::Admission::kByLimits)
     list_request_charges(request, call.callers, match, *call.rules->policy, call.charges);
+  call.meter.start(request, call.callers, match, *call.rules->policy);
+  if (call.decision.result == Result::kAllowed)
+    call.meter.add_repeat_check(request, call.callers, *call.rules->policy, call.charges);
   state.ask_store(
       call, [&state, &call](const ChargeResult& result) { state.finish_check(call, result); });
 }
 
 void RateLimiter::settle(const SettleRequest& request, std::function<void(SettleResult)> done) {
   check_bounds(request);
-  const Ticket ticket = state_->tickets.redeem(request.ticket);
+  Ticket ticket = state_->tickets.redeem(request.ticket);
   if (state_->shared.clock() >= ticket.charged_at + kTicketLifetime)
     return done(SettleResult::kExpired);
   // Even one that changes nothing goes to the store, which is what uses the ticket up.
-  const auto settlement = std::make_shared<Settlement>(settlement_of(ticket, request, *policy()));
-  state_->counters.settle(*settlement, [settlement, limits = state_->rules,
-                                        done = std::move(done)](SettlementResult result) {
-    switch (result.outcome) {
-      case SettlementResult::Outcome::kApplied:
-        return done(SettleResult::kSettled);
-      case SettlementResult::Outcome::kAlreadySettled:
-        return done(SettleResult::kAlreadySettled);
-      case SettlementResult::Outcome::kUnavailable:
-        return done(SettleResult::kUnavailable);
-    }
-  });
+  const auto pending =
+      std::make_shared<PendingSettlement>(state_->current_rules(), std::move(ticket), request);
+  State& state = *state_;
+  state.counters.settle(pending->settlement,
+                        [&state, pending, done = std::move(done)](SettlementResult result) {
+                          switch (result.outcome) {
+                            case SettlementResult::Outcome::kApplied:
+                              meter_settlement(pending->ticket, pending->use, state.listeners);
+                              if (!pending->rules->policy->webhooks.empty())
+                                state.emit_counters_after(pending->settlement, pending);
+                              return done(SettleResult::kSettled);
+                            case SettlementResult::Outcome::kAlreadySettled:
+                              return done(SettleResult::kAlreadySettled);
+                            case SettlementResult::Outcome::kUnavailable:
+                              return done(SettleResult::kUnavailable);
+                          }
+                        });
 }
 
 void RateLimiter::describe(const CheckRequest& request, Decided done) {

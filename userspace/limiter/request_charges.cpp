@@ -20,7 +20,25 @@ std::optional<std::int64_t> amount_for(const Limit& limit, std::int64_t cost,
   return request.reported ? std::nullopt : std::optional(0);
 }
 
-// A request that differs in anything is no repeat.
+void list_charges_of(const Caller& caller, const CheckRequest& request, const RouteMatch& match,
+                     const Policy& policy, ChargeList& list) {
+  const auto add_all = [&](const LimitList& owner, std::int64_t own_cost) {
+    for (const Limit& limit : *owner.limits) {
+      const auto amount = amount_for(limit, request.cost.value_or(own_cost), request);
+      if (amount && applies_to_tier(limit, *caller.tier)) list.add(limit, owner, caller, *amount);
+    }
+  };
+  // What one route waives or makes cheaper holds only if every reading of the request agrees.
+  bool meets_tier = match.unrouted;
+  for (const Route* route : match.routes) meets_tier |= route->tier_limits;
+  const std::int64_t highest_cost = usual_cost(match);
+  if (meets_tier) add_all(LimitList::of(*caller.tier), highest_cost);
+  add_all(LimitList::of(policy.api), highest_cost);
+  for (const Route* route : match.routes) add_all(LimitList::of(*route), route->cost.value_or(1));
+}
+
+}  // namespace
+
 std::string idempotency_key_of(const CheckRequest& request, std::span<const Caller> callers) {
   std::string text = fmt::format("{} {:d}{:d}{:d}", request.cost.value_or(-1), request.will_settle,
                                  request.reported, request.preflight.value_or(true));
@@ -40,27 +58,11 @@ std::string idempotency_key_of(const CheckRequest& request, std::span<const Call
   return short_digest(text);
 }
 
-void list_charges_of(const Caller& caller, const CheckRequest& request, const RouteMatch& match,
-                     const Policy& policy, ChargeList& list) {
-  const auto add_all = [&](const LimitList& owner, std::int64_t usual_cost) {
-    for (const Limit& limit : *owner.limits) {
-      const auto amount = amount_for(limit, request.cost.value_or(usual_cost), request);
-      if (amount && applies_to_tier(limit, *caller.tier)) list.add(limit, owner, caller, *amount);
-    }
-  };
-  // What one route waives or makes cheaper holds only if every reading of the request agrees.
-  bool meets_tier = match.unrouted;
-  std::int64_t highest_cost = match.unrouted ? 1 : 0;
-  for (const Route* route : match.routes) {
-    meets_tier |= route->tier_limits;
-    highest_cost = std::max(highest_cost, route->cost.value_or(1));
-  }
-  if (meets_tier) add_all(LimitList::of(*caller.tier), highest_cost);
-  add_all(LimitList::of(policy.api), highest_cost);
-  for (const Route* route : match.routes) add_all(LimitList::of(*route), route->cost.value_or(1));
+std::int64_t usual_cost(const RouteMatch& match) {
+  std::int64_t highest = match.unrouted ? 1 : 0;
+  for (const Route* route : match.routes) highest = std::max(highest, route->cost.value_or(1));
+  return highest;
 }
-
-}  // namespace
 
 void list_request_charges(const CheckRequest& request, std::span<const Caller> callers,
                           const RouteMatch& match, const Policy& policy, ChargeList& list) {

@@ -7,7 +7,7 @@
 #include <array>
 #include <stdexcept>
 
-#include "base/varint.hpp"
+#include "base/sized_text.hpp"
 
 namespace headgate {
 namespace {
@@ -16,11 +16,6 @@ namespace {
 constexpr std::uint64_t kTicketVersion = 1;
 // Of HMAC-SHA256. A multiple of three needs no padding in Base64.
 constexpr std::size_t kSignatureBytes = 18;
-
-void pack_text(std::string_view text, std::string& out) {
-  append_varint(out, text.size());
-  out += text;
-}
 
 struct TicketReader {
   std::string_view rest;
@@ -35,11 +30,9 @@ struct TicketReader {
   std::int64_t signed_number() { return static_cast<std::int64_t>(number()); }
 
   std::string text() {
-    const std::uint64_t size = number();
-    std::string value(rest.substr(0, size));
-    broken |= value.size() != size;
-    rest.remove_prefix(value.size());
-    return value;
+    const auto value = take_sized(rest);
+    broken |= !value;
+    return std::string(value.value_or(""));
   }
 };
 
@@ -61,17 +54,27 @@ void pack_ticket(const Ticket& ticket, std::string& out) {
   append_varint(out, ticket.charged_at.time_since_epoch().count());
   append_varint(out, ticket.issuer);
   append_varint(out, ticket.serial);
-  pack_text(ticket.tier, out);
-  pack_text(ticket.route, out);
+  append_sized(out, ticket.tier);
+  append_sized(out, ticket.route);
   append_varint(out, ticket.entries.size());
   std::string_view previous_subject;
   for (const Ticket::Entry& entry : ticket.entries) {
     append_varint(out, entry.counter_id);
     // No subject is empty, so that can stand for a repeat.
-    pack_text(entry.subject == previous_subject ? std::string_view() : entry.subject, out);
+    append_sized(out, entry.subject == previous_subject ? std::string_view() : entry.subject);
     append_varint(out, entry.amount);
     append_varint(out, entry.receipt);
     previous_subject = entry.subject;
+  }
+  append_sized(out, ticket.subject);
+  append_sized(out, ticket.tenant);
+  append_varint(out, ticket.use.owners.size());
+  for (const std::string& owner : ticket.use.owners) append_sized(out, owner);
+  append_varint(out, ticket.use.cost);
+  append_varint(out, ticket.use.units.size());
+  for (const auto& [unit, amount] : ticket.use.units) {
+    append_sized(out, unit);
+    append_varint(out, amount);
   }
 }
 
@@ -88,6 +91,19 @@ std::optional<Ticket> unpack_ticket(std::string_view bytes) {
     if (entry.subject.empty() && !ticket.entries.empty())
       entry.subject = ticket.entries.back().subject;
     ticket.entries.push_back(std::move(entry));
+  }
+  // A ticket of release 0.1.0 ends here, but for the zeros of Base64's padding.
+  constexpr std::size_t kMostPaddingBytes = 2;
+  if (in.rest.size() > kMostPaddingBytes) {
+    ticket.subject = in.text();
+    ticket.tenant = in.text();
+    for (std::uint64_t left = in.number(); left > 0 && !in.broken; --left)
+      ticket.use.owners.push_back(in.text());
+    ticket.use.cost = in.signed_number();
+    for (std::uint64_t left = in.number(); left > 0 && !in.broken; --left) {
+      std::string unit = in.text();
+      ticket.use.units.emplace_back(std::move(unit), in.signed_number());
+    }
   }
   if (in.broken) return std::nullopt;
   return ticket;

@@ -5,11 +5,21 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "model/records.hpp"
 
 namespace headgate {
+
+// What a request has put into the history.
+struct MeteredUse {
+  using Unit = std::pair<std::string, std::int64_t>;
+  std::vector<std::string> owners;  // each a packed UsageOwner; none: it is not in the history
+  std::int64_t cost = 0;
+  std::vector<Unit> units;
+  bool operator==(const MeteredUse&) const = default;
+};
 
 // All that a settlement needs to know of a decision, so that no host has to remember it.
 struct Ticket {
@@ -26,6 +36,10 @@ struct Ticket {
   std::string tier;
   std::string route;
   std::vector<Entry> entries;
+  // Release 0.1.0 neither writes nor reads what follows.
+  std::string subject;  // the caller's
+  std::string tenant;   // its id
+  MeteredUse use;
   bool operator==(const Ticket&) const = default;
 };
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "limiter/charge_list.hpp"
+#include "model/usage_event.hpp"
 
 namespace headgate {
 namespace {
@@ -58,7 +59,7 @@ TicketSigner& TicketIssuer::current_signer(Instant now) {
 }
 
 void TicketIssuer::issue(const ChargeRequest& request, const ChargeResult& result,
-                         Decision& decision) {
+                         const Caller& caller, const MeteredUse& use, Decision& decision) {
   const bool numbered_by_store = result.ticket.serial != 0;
   const TicketNumber number = numbered_by_store ? result.ticket : numbers_.next();
   next_.issuer = number.issuer;
@@ -66,6 +67,9 @@ void TicketIssuer::issue(const ChargeRequest& request, const ChargeResult& resul
   next_.charged_at = numbered_by_store ? result.charged_at : decision.at;
   next_.tier = decision.tier;
   next_.route = decision.route;
+  next_.subject = decision.subject;
+  next_.tenant = id_of_subject(caller.tenant);
+  next_.use = use;
   next_.entries.clear();
   for (std::size_t index = 0; index < request.charges.size(); ++index) {
     const Charge& charge = request.charges[index];
@@ -97,6 +101,23 @@ Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, con
       settlement.adjustments.push_back({limit, entry.subject, entry.receipt, change});
   }
   return settlement;
+}
+
+MeteredUse settled_use(const Ticket& ticket, const SettleRequest& request, const Policy& policy) {
+  MeteredUse use{.cost = request.cost.value_or(ticket.use.cost), .units = ticket.use.units};
+  const auto amount_of = [&use](std::string_view unit) -> std::int64_t& {
+    const auto found = std::ranges::find(use.units, unit, &MeteredUse::Unit::first);
+    return (found == use.units.end() ? use.units.emplace_back(unit, 0) : *found).second;
+  };
+  for (const auto& [unit, amount] : request.units) amount_of(unit) = amount;
+  if (!request.status) return use;
+  for (const Ticket::Entry& entry : ticket.entries) {
+    const Limit* limit = limit_on_ticket(ticket, entry.counter_id, policy);
+    if (limit != nullptr && !limit->shadow && limit->algorithm != Algorithm::kConcurrency &&
+        limit->refund.test(*request.status))
+      (limit->unit.empty() ? use.cost : amount_of(limit->unit)) = 0;
+  }
+  return use;
 }
 
 }  // namespace headgate

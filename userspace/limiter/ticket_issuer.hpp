@@ -5,6 +5,7 @@
 #include <string>
 
 #include "config/policy.hpp"
+#include "identity/caller.hpp"
 #include "limiter/ticket.hpp"
 #include "model/account_store.hpp"
 #include "model/counter_store.hpp"
@@ -18,7 +19,8 @@ class TicketIssuer {
   explicit TicketIssuer(const AccountStore& account_store);
 
   // For an admitted request. A repeat gets the ticket of the request that it repeats.
-  void issue(const ChargeRequest& request, const ChargeResult& result, Decision& decision);
+  void issue(const ChargeRequest& request, const ChargeResult& result, const Caller& caller,
+             const MeteredUse& use, Decision& decision);
   // Throws RequestError unless a host of this fleet issued it.
   Ticket redeem(std::string_view text);
 
@@ -35,5 +37,7 @@ class TicketIssuer {
 // What the request changes of what the ticket charged. A limit that a reload has removed since is
 // left out.
 Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, const Policy& policy);
+// The ticket's cost and units after the request. One that any of its limits refunds is 0.
+MeteredUse settled_use(const Ticket& ticket, const SettleRequest& request, const Policy& policy);
 
 }  // namespace headgate

@@ -22,6 +22,11 @@ struct UsageOwner {
   static std::optional<UsageOwner> unpack(std::string_view packed);
 };
 
+// "k1" of "key:k1".
+inline std::string_view id_of_subject(std::string_view subject) {
+  return subject.substr(subject.find(':') + 1);
+}
+
 // What a decision, a report of use or a settlement adds to the history. Valid only during the call
 // that delivers it.
 struct UsageEvent {
