@@ -33,6 +33,8 @@ Target configurations();
 Target key_files();
 Target decision_requests();
 Target stored_bytes();
+Target redis_replies();
+Target memcached_replies();
 Target grpc_connections();
 Target envoy_protobuf();
 Target maxmind_databases();
@@ -51,6 +53,8 @@ inline std::vector<Target> all_targets() {
           key_files(),
           maxmind_databases(),
           decision_requests(),
+          redis_replies(),
+          memcached_replies(),
           stored_bytes(),
           grpc_connections(),
           envoy_protobuf()};

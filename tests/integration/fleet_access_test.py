@@ -134,3 +134,55 @@ def test_a_refused_login_or_command_is_named_and_the_password_is_not(
     wait_until(lambda: complaint in (store_status(daemon)["failure"] or ""), "the complaint")
     assert daemon.check(user="u").status == 200
     assert PASSWORD not in daemon.log + daemon.cli("status").stdout
+
+
+def test_redis_is_reached_over_a_unix_socket(cleanup, start_daemon):
+    needs.program("redis-server")
+    redis = cleanup.enter_context(RedisServer(f"port 0\nunixsocketperm 777\n{documented_user()}"))
+    url = f"redis+unix://headgate:{PASSWORD}@{redis.folder}/redis.sock?db=3"
+    redis.folder.chmod(0o711)
+    here, there = start_daemon(store_section(url)), start_daemon(store_section(url))
+    wait_until_in_step(here, there)
+    assert here.check(user="u").json["remaining"] == there.check(user="u").json["remaining"] + 1
+    secret = here.cli_json("key", "add", "--tier", "pro")["secret"]
+    wait_until(lambda: there.check(api_key=secret).json.get("tier") == "pro", "the key to spread")
+    assert list(redis.info("keyspace")) == ["db3"]
+
+
+def test_sentinels_have_a_password_of_their_own_which_can_be_replaced(cleanup, start_daemon):
+    needs.program("redis-server")
+    redis = cleanup.enter_context(RedisSentinel(documented_user(), "requirepass watching"))
+    url = redis.url.replace("//", f"//headgate:{PASSWORD}@")
+    without = start_daemon(store_section(url))
+    wait_until(lambda: "sentinel_password_file" in failure_of(without), "the advice")
+    daemon = start_daemon(
+        store_section(url, sentinel_password_file="password"), files={"password": "outdated\n"}
+    )
+    wait_until(lambda: re.match("Sentinel at .*WRONGPASS", failure_of(daemon)), "the refusal")
+    (daemon.folder / "password").write_text("watching\n")
+    wait_until_in_step(daemon)
+    assert "watching" not in daemon.log
+
+
+def test_a_client_certificate_is_presented_and_a_new_one_taken_up(
+    cleanup, start_daemon, certificates
+):
+    needs.program("redis-server")
+    config = tls_only(certificates / "localhost") + "tls-auth-clients yes"
+    redis = cleanup.enter_context(RedisServer(config))
+
+    def identity(name):
+        return {end: (certificates / f"{name}.{end}").read_text() for end in ("crt", "key")}
+
+    store = store_section(
+        f"rediss://localhost:{redis.port}",
+        ca_file=certificates / "localhost.crt",
+        cert_file="crt",
+        key_file="key",
+    )
+    daemon = start_daemon(store, files=identity("elsewhere.test"))
+    assert f"Redis at localhost:{redis.port}" in failure_of(daemon)
+    for name, content in identity("localhost").items():
+        (daemon.folder / name).write_text(content)
+    wait_until_in_step(daemon)
+    assert str(daemon.folder / "crt") in daemon.cli("status").stdout

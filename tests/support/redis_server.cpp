@@ -37,11 +37,11 @@ redis::Reply from_hiredis(const redisReply& parsed) {
 
 }  // namespace
 
-bool have_redis() {
-  static const bool installed = std::system("command -v redis-server > /dev/null") == 0;
+bool have_program(const std::string& name) {
+  const bool installed = std::system(("command -v " + name + " > /dev/null").c_str()) == 0;
   const char* ci = std::getenv("CI");
   if (!installed && ci != nullptr && std::string_view(ci) == "true")
-    ADD_FAILURE() << "redis-server is not installed";
+    ADD_FAILURE() << name << " is not installed";
   return installed;
 }
 

@@ -20,7 +20,8 @@
 
 namespace headgate::test {
 
-bool have_redis();
+bool have_program(const std::string& name);
+inline bool have_redis() { return have_program("redis-server"); }
 
 // Polls for up to ten seconds, for what another thread or process does in its own time.
 [[nodiscard]] bool eventually(const std::function<bool()>& condition);

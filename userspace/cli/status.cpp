@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/control_client.hpp"
 #include "cli/table.hpp"
+#include "config/store_places.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -68,6 +69,8 @@ void print_status(const json::value& status) {
   print_status_line("store", fmt::format("{}: {}{}", shown(store.at("kind")),
                                          store.at("up").as_bool() ? "up" : "DOWN",
                                          in_brackets(store.at("failure"))));
+  if (const json::value* keys = store.as_object().if_contains("keys_kind"))
+    print_status_line("", describe_places(shown(store.at("kind")), shown(*keys)));
   for (const char* total : {"keys", "tenants", "bans", "promotions"})
     print_status_line(total, shown(status.at(total)));
   if (const json::value* policy = store.as_object().if_contains("eviction_policy");

@@ -3,6 +3,7 @@
 #include "api/api.hpp"
 #include "cli/commands.hpp"
 #include "config/load_policy.hpp"
+#include "config/store_places.hpp"
 #include "edge/attach/interface.hpp"
 #include "edge/compile/plan.hpp"
 
@@ -49,11 +50,15 @@ void validate(const Invocation& invocation) {
       {"network_ranges", ranges},
       {"tiers", policy.tiers.size()},
       {"routes", policy.routes.size()},
+      {"store",
+       {{"kind", place_of_counters(policy.store)}, {"keys_kind", place_of_keys(policy.store)}}},
       {"warnings", json::array(loaded.warnings.begin(), loaded.warnings.end())}};
   invocation.report(result, [&] {
     fmt::print("{} is valid (edge rules: {}, network ranges: {}, tiers: {}, routes: {})\n",
                config ? config->native() : "The built-in configuration", policy.edge.rules.size(),
                ranges, policy.tiers.size(), policy.routes.size());
+    fmt::print("It keeps {}.\n",
+               describe_places(place_of_counters(policy.store), place_of_keys(policy.store)));
   });
 }
 

@@ -69,7 +69,11 @@ TlsIdentity read_tls_identity(const Value& value, const Context& context) {
   const Mapping keys(value, "tls", {"certificate", "key"});
   const std::string hint = "write {certificate: api.crt, key: api.key}";
   const Value certificate_file = keys.require("certificate", hint);
-  const Value key_file = keys.require("key", hint);
+  return read_tls_identity(certificate_file, keys.require("key", hint), context);
+}
+
+TlsIdentity read_tls_identity(const Value& certificate_file, const Value& key_file,
+                              const Context& context) {
   TlsIdentity identity{context.file(certificate_file), context.file(key_file)};
   // A chain is of use only while all of its certificates are.
   note_expiry(std::ranges::min(certificate_expiries(identity.certificate_pem, certificate_file)),
@@ -85,7 +89,7 @@ TlsIdentity read_tls_identity(const Value& value, const Context& context) {
     ERR_clear_error();
     key_file.fail(
         fmt::format("{} is not the key of {}", key_file.quoted(), certificate_file.quoted()),
-        "in a chain, the server's own certificate comes first");
+        "in a chain, the key's own certificate comes first");
   }
   return identity;
 }

@@ -11,5 +11,7 @@ namespace headgate::config {
 std::string read_certificates(const Value& value, const Context& context);
 
 TlsIdentity read_tls_identity(const Value& value, const Context& context);
+TlsIdentity read_tls_identity(const Value& certificate_file, const Value& key_file,
+                              const Context& context);
 
 }  // namespace headgate::config

@@ -63,8 +63,14 @@ struct ApiPolicy {
   std::vector<JwtIssuer> jwt;
 };
 
+enum class CounterPlace : std::uint8_t { kMemory, kRedis, kMemcached };
+
 struct StorePolicy {
-  std::optional<RedisPolicy> redis;  // absent: memory and SQLite
+  // Where keys, tenants and bans live. Absent: in this host's SQLite alone.
+  std::optional<RedisPolicy> redis;
+  // Where counters live. kRedis is the same Redis.
+  CounterPlace counters = redis ? CounterPlace::kRedis : CounterPlace::kMemory;
+  std::vector<HostPort> memcached;  // with kMemcached only
   std::string prefix = "headgate";
   Micros timeout = std::chrono::milliseconds(50);
   OnFailure on_failure = OnFailure::kLocal;

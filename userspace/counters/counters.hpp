@@ -13,10 +13,11 @@
 
 namespace headgate {
 
-// Whose time the counters in Redis go by.
+// Whose time the counters in a remote store go by.
 enum class TimeSource : std::uint8_t { kRedis, kClockForTests };
 
-// The counters of one process, in memory or in Redis. It starts no thread. Any thread may call.
+// The counters of one process, in memory, Redis or Memcached. It starts no thread. Any thread may
+// call.
 class Counters {
  public:
   // With no database, nothing outlives the process.
@@ -32,19 +33,19 @@ class Counters {
   void save();
 
   // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
-  // Redis is down.
+  // the store is down.
   [[nodiscard]] std::string export_quotas();
   // Throws std::runtime_error unless import_quotas() would accept these bytes.
   static void check_quotas(std::string_view bytes);
   // Raises each quota to at least the exported use, so doing it again changes nothing. Throws,
-  // having changed nothing, on bad bytes or if Redis is down.
+  // having changed nothing, on bad bytes or if the store is down.
   void import_quotas(std::string_view bytes);
 
-  // Until resume(), nothing is sent to Redis, which counts as down for this reason. Neither has any
-  // effect on the memory store.
+  // Until resume(), nothing is sent to a remote store, which counts as down for this reason.
+  // Neither has any effect on the memory store.
   void suspend(const std::string& reason);
   void resume();
-  // Forgets all that this host would write to Redis, before it joins another fleet.
+  // Forgets all that this host would write back, before it joins another fleet.
   void discard_quotas();
 
   [[nodiscard]] CountersHealth health() const;

@@ -32,16 +32,21 @@ std::optional<DataFile> peek_at(const std::filesystem::path& file) {
 // The files that are good or bad only together: a certificate and its key.
 std::vector<PathSet> group_files(const PathSet& changed, const NamedFiles& named) {
   std::vector<PathSet> groups;
-  PathSet identity;
+  PathSet server_identity;
+  PathSet client_identity;
   for (const auto& file : changed) {
-    const auto key = named.credentials.find(file);
-    if (key != named.credentials.end() && (key->second == "certificate" || key->second == "key")) {
-      identity.insert(file);
+    const auto found = named.credentials.find(file);
+    const std::string key = found != named.credentials.end() ? found->second : "";
+    if (key == "certificate" || key == "key") {
+      server_identity.insert(file);
+    } else if (key == "cert_file" || key == "key_file") {
+      client_identity.insert(file);
     } else {
       groups.push_back({file});
     }
   }
-  if (!identity.empty()) groups.push_back(identity);
+  for (const PathSet& identity : {server_identity, client_identity})
+    if (!identity.empty()) groups.push_back(identity);
   return groups;
 }
 

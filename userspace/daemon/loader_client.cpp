@@ -12,7 +12,7 @@
 
 #include "daemon/loader.hpp"
 #include "daemon/loader_messages.hpp"
-#include "transport/redis/peer_addresses.hpp"
+#include "transport/stream/peer_addresses.hpp"
 
 namespace headgate {
 namespace {
@@ -53,8 +53,10 @@ json::array describe_prefix_states(const std::set<Prefix>& prefixes,
 
 std::vector<Address> numeric_hosts(const StorePolicy& store) {
   std::vector<Address> addresses;
-  if (!store.redis) return addresses;
-  for (const HostPort& server : store.redis->hosts)
+  std::vector<HostPort> servers = store.memcached;
+  if (store.redis)
+    servers.insert(servers.end(), store.redis->hosts.begin(), store.redis->hosts.end());
+  for (const HostPort& server : servers)
     if (const auto address = parse_address(server.host)) addresses.push_back(*address);
   return addresses;
 }
@@ -229,7 +231,7 @@ void LoaderClient::adopt(const Revision& revision) {
 }
 
 std::vector<Address> LoaderClient::store_peers() const {
-  std::vector<Address> peers = redis::peer_addresses();
+  std::vector<Address> peers = peer_addresses();
   const std::scoped_lock lock(mutex_);
   for (const Address configured : configured_store_peers_)
     if (std::ranges::count(peers, configured) == 0) peers.push_back(configured);

@@ -17,10 +17,13 @@ constexpr const char* kDaemonAccount = "headgate";
 
 void leave_root() {
   const passwd* user = getpwnam(kDaemonAccount);
-  if (user == nullptr) user = getpwnam("nobody");
+  const bool is_own_user = user != nullptr;
+  if (!is_own_user) user = getpwnam("nobody");
+  // Its own user keeps its groups, one of which may give access to Redis's socket.
   // A container may map no other user, or grant no right to change. Capabilities go regardless.
-  if (user == nullptr || setgroups(0, nullptr) != 0 || setgid(user->pw_gid) != 0 ||
-      setuid(user->pw_uid) != 0)
+  if (user == nullptr ||
+      (is_own_user ? initgroups(kDaemonAccount, user->pw_gid) : setgroups(0, nullptr)) != 0 ||
+      setgid(user->pw_gid) != 0 || setuid(user->pw_uid) != 0)
     spdlog::warn(
         "cannot become the user headgate or nobody; serving as root, without capabilities");
 }

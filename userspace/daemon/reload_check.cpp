@@ -4,14 +4,17 @@
 
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace headgate {
 namespace {
 
-// The password and the authorities are taken up while running.
+// The passwords and the certificates are taken up while running.
 std::optional<RedisPolicy> without_credentials(std::optional<RedisPolicy> redis) {
-  if (redis) redis->password = redis->ca_pem = "";
+  if (!redis) return redis;
+  redis->password = redis->sentinel_password = "";
+  redis->ca_pem = redis->certificate_pem = redis->key_pem = "";
   return redis;
 }
 
@@ -29,8 +32,14 @@ void check_reloadable(const Policy& running, const Policy& next) {
   compare("api.tls", running.api.tls.has_value(), next.api.tls.has_value());
   compare("admin.listen", running.admin.listen, next.admin.listen);
   compare("admin.tls", running.admin.tls.has_value(), next.admin.tls.has_value());
-  compare("store.url", without_credentials(running.store.redis),
-          without_credentials(next.store.redis));
+  const auto places = [](const StorePolicy& store) {
+    return std::tuple(store.counters, store.memcached, without_credentials(store.redis));
+  };
+  const bool only_keys_moved = running.store.counters != CounterPlace::kRedis &&
+                               running.store.counters == next.store.counters &&
+                               running.store.memcached == next.store.memcached;
+  compare(only_keys_moved ? "store.keys_url" : "store.url", places(running.store),
+          places(next.store));
   compare("store.prefix", running.store.prefix, next.store.prefix);
   compare("store.timeout", running.store.timeout, next.store.timeout);
   compare("store.max_memory", running.store.max_memory_bytes, next.store.max_memory_bytes);

@@ -6,6 +6,8 @@
 #include <array>
 #include <cmath>
 
+#include "config/store_places.hpp"
+
 namespace headgate {
 namespace {
 
@@ -13,21 +15,9 @@ std::int64_t whole_seconds(Micros span) {
   return std::chrono::floor<std::chrono::seconds>(span).count();
 }
 
-std::string_view store_kind(const StorePolicy& store) {
-  if (!store.redis) return "memory";
-  switch (store.redis->topology) {
-    case RedisPolicy::Topology::kSentinel:
-      return "redis+sentinel";
-    case RedisPolicy::Topology::kCluster:
-      return "redis+cluster";
-    case RedisPolicy::Topology::kSingle:
-      break;
-  }
-  return "redis";
-}
-
 json::value store_json(const Snapshot& snapshot) {
-  return {{"kind", store_kind(snapshot.policy->store)},
+  return {{"kind", place_of_counters(snapshot.policy->store)},
+          {"keys_kind", place_of_keys(snapshot.policy->store)},
           {"up", snapshot.store.up},
           {"failure", text_or_null(snapshot.store.failure)},
           {"local_counters", snapshot.store.local_counters},

@@ -1,3 +1,3 @@
-foreach(protocol grpc http redis sqlite)
+foreach(protocol grpc http memcached redis sqlite stream)
   add_subdirectory(${protocol})
 endforeach()

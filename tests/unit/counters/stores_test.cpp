@@ -11,6 +11,7 @@
 #include "algorithms/algorithms.hpp"
 #include "host.hpp"
 #include "shared_servers.hpp"
+#include "support/memcached_server.hpp"
 
 namespace headgate::test {
 namespace {
@@ -26,7 +27,11 @@ class EveryStore : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     StorePolicy policy;
-    if (GetParam() != "Memory") {
+    if (GetParam() == "Memcached") {
+      SKIP_WITHOUT_MEMCACHED();
+      static const std::array<MemcachedServer, 2> servers;
+      policy = memcached_policy(servers);
+    } else if (GetParam() != "Memory") {
       SKIP_WITHOUT_REDIS();
       policy = policy_for(GetParam() == "Redis" ? shared_redis() : shared_cluster());
     }
@@ -45,7 +50,7 @@ class EveryStore : public testing::TestWithParam<std::string> {
   std::optional<Host> host;
 };
 
-INSTANTIATE_TEST_SUITE_P(, EveryStore, testing::Values("Memory", "Redis", "Cluster"),
+INSTANTIATE_TEST_SUITE_P(, EveryStore, testing::Values("Memory", "Redis", "Cluster", "Memcached"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(EveryStore, ARefusedRequestIsChargedToNoLimit) {

@@ -17,7 +17,7 @@ constexpr auto kProbeIntervalWhileDown = std::chrono::milliseconds(200);
 
 void RemoteHealth::note_failure(const std::string& why) {
   const std::lock_guard lock(mutex_);
-  if (!failure_) spdlog::warn("deciding without Redis: {}", printable(why));
+  if (!failure_) spdlog::warn("deciding without {}: {}", store_name_, printable(why));
   failure_ = why;
   failed_at_ = std::chrono::steady_clock::now();
 }
@@ -34,7 +34,7 @@ void RemoteHealth::note_probe_passed() {
   const std::lock_guard lock(mutex_);
   if (!failure_ || std::chrono::steady_clock::now() - failed_at_ < kProbeIntervalWhileDown) return;
   failure_.reset();
-  spdlog::info("deciding with Redis again");
+  spdlog::info("deciding with {} again", store_name_);
 }
 
 void RemoteHealth::note_eviction_policy(const std::string& policy) {
@@ -65,7 +65,8 @@ FallbackState::FallbackState(const StorePolicy& store_policy, Clock remote_clock
              .ticket_bytes = policy.max_memory_bytes / 16},
             std::move(remote_clock)),
       known(policy.max_memory_bytes / 4, limits),
-      backlog(policy.max_memory_bytes / 16 * 3, limits) {}
+      backlog(policy.max_memory_bytes / 16 * 3, limits),
+      health(policy.counters == CounterPlace::kMemcached ? "Memcached" : "Redis") {}
 
 void FallbackState::report(CountersHealth& values) const {
   known.report(values);

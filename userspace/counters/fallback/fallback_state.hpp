@@ -21,6 +21,8 @@ namespace headgate {
 // back.
 class RemoteHealth {
  public:
+  explicit RemoteHealth(const char* store_name) : store_name_(store_name) {}
+
   void note_failure(const std::string& why);
   // True for one caller at a time: about once a second, and more often while down.
   [[nodiscard]] bool claim_probe();
@@ -34,6 +36,7 @@ class RemoteHealth {
   void report(CountersHealth& health) const;
 
  private:
+  const char* store_name_;
   mutable std::mutex mutex_;
   std::atomic<bool> suspended_ = false;
   std::string suspension_reason_;

@@ -72,7 +72,8 @@ hg_lists merge_lists(std::vector<Membership> lists, CompiledPlan& plan) {
 
 void compile_ban_exemptions(CompiledPlan& plan) {
   const AddressSet& api_allow = plan.policy->api.allow;
-  plan.config.has_remote_store = plan.policy->store.redis.has_value();
+  const StorePolicy& store = plan.policy->store;
+  plan.config.has_remote_store = store.redis || !store.memcached.empty();
   plan.config.has_ban_exemptions = plan.config.has_remote_store != 0 || !api_allow.empty();
   if (api_allow.empty()) return;
   RangeTableBuilder builder;

@@ -58,7 +58,7 @@ struct Client::State : std::enable_shared_from_this<State> {
   std::vector<Node*> owner_of_slot;  // empty until the first discovery
   bool all_slots_owned = false;
 
-  CallQueue unrouted;  // waiting for the first discovery
+  CallQueue<Call> unrouted;  // waiting for the first discovery
   std::string discovery_failure;
   bool discovering = false;
   Deadline discover_at;

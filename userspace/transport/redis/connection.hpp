@@ -5,20 +5,15 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
-#include "base/event_loop.hpp"
-#include "net/redis_options.hpp"
 #include "transport/redis/client.hpp"
+#include "transport/redis/reply_reader.hpp"
+#include "transport/stream/byte_stream.hpp"
 
 namespace headgate::redis {
 
-class TlsSettings;
-
-// Null when the policy asks for no TLS. Throws InputError if its CA certificates cannot be read.
-std::shared_ptr<TlsSettings> make_tls_settings(const RedisPolicy& policy);
-
-// One attempt at talking to one server: commands go out, replies come in. No event comes before the
-// constructor returns, after `closed`, or after destruction, which may happen within an event.
+// A ByteStream that speaks Redis's protocol: commands go out, replies come in.
 class Connection {
  public:
   struct Events {
@@ -27,20 +22,18 @@ class Connection {
     std::function<void(const std::string& why)> closed;
   };
 
-  // Where a name has several addresses, `attempt` picks the one to try first.
   Connection(EventLoop& loop, const HostPort& server, std::shared_ptr<TlsSettings> tls,
              unsigned attempt, Events events);
-  ~Connection();
-  Connection(const Connection&) = delete;
-  Connection& operator=(const Connection&) = delete;
 
-  // Only once opened. All that is sent in one turn of the loop leaves in one write.
   void send(std::span<const std::string> words);
-  [[nodiscard]] std::size_t unsent_bytes() const;
+  [[nodiscard]] std::size_t unsent_bytes() const { return stream_.unsent_bytes(); }
 
  private:
-  class Stream;
-  std::shared_ptr<Stream> stream_;
+  // Shared, so that the loop over the replies can tell that an event has destroyed this object.
+  std::shared_ptr<ReplyReader> reader_ = std::make_shared<ReplyReader>();
+  ByteStream stream_;
+  std::vector<const char*> word_data_;
+  std::vector<std::size_t> word_sizes_;
 };
 
 }  // namespace headgate::redis

@@ -3,8 +3,6 @@
 #include <mutex>
 #include <utility>
 
-#include "transport/redis/connection.hpp"
-
 namespace headgate::redis {
 namespace {
 
@@ -21,7 +19,7 @@ LatestCredentials& latest_credentials() {
 }  // namespace
 
 void renew_credentials(const RedisPolicy& policy) {
-  Credentials renewed{policy.password, make_tls_settings(policy)};
+  Credentials renewed{policy.password, policy.sentinel_password, make_tls_settings(policy)};
   const std::scoped_lock lock(latest_credentials().mutex);
   latest_credentials().credentials = std::move(renewed);
 }

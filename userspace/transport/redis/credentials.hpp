@@ -5,14 +5,14 @@
 #include <string>
 
 #include "net/redis_options.hpp"
+#include "transport/stream/byte_stream.hpp"
 
-// The password and the CA certificates come from files that may be replaced while clients run.
+// The passwords and the certificates come from files that may be replaced while clients run.
 namespace headgate::redis {
-
-class TlsSettings;
 
 struct Credentials {
   std::string password;
+  std::string sentinel_password;
   std::shared_ptr<TlsSettings> tls;
 };
 

@@ -2,10 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <random>
+#include <utility>
 
-#include "base/random.hpp"
 #include "base/text.hpp"
 #include "transport/redis/credentials.hpp"
 
@@ -15,25 +13,11 @@ namespace {
 constexpr Micros kOwnCallTimeout = std::chrono::seconds(1);
 constexpr Micros kHeartbeat = std::chrono::seconds(1);
 constexpr Micros kLongestStall = std::chrono::milliseconds(500);
-constexpr Micros kFirstBackoff = std::chrono::milliseconds(20);
-constexpr Micros kLongestBackoff = std::chrono::milliseconds(400);
 constexpr std::size_t kMostUnsentBytes = 32 << 20;
 
 constexpr std::string_view kIsReplica = "it is a replica, not the primary";
 
-// So that a fleet does not return to a restarted server in step.
-Micros jittered(Micros delay) {
-  thread_local std::minstd_rand random(random_u64());
-  return Micros(std::uniform_int_distribution(delay.count() / 2, delay.count())(random));
-}
-
 }  // namespace
-
-std::string name_of(const HostPort& server) {
-  const bool is_ipv6 = server.host.find(':') != std::string::npos;
-  return fmt::format(fmt::runtime(is_ipv6 ? "[{}]:{}" : "{}:{}"), printable(server.host),
-                     server.port);
-}
 
 Node::Node(EventLoop& loop, RedisPolicy policy, std::shared_ptr<TlsSettings> tls, HostPort server,
            Role role, Finished finished)
@@ -69,6 +53,7 @@ void Node::submit(Call call) {
 void Node::connect() {
   if (auto renewed = renewed_credentials()) {
     policy_.password = std::move(renewed->password);
+    policy_.sentinel_password = std::move(renewed->sentinel_password);
     tls_ = std::move(renewed->tls);
   }
   phase_ = Phase::kGreeting;
@@ -78,25 +63,33 @@ void Node::connect() {
                          [this](const std::string& why) { drop(why); }});
 }
 
+void Node::log_in() {
+  const bool has_own_login = role_ == Role::kSentinel && !policy_.sentinel_password.empty();
+  const std::string& user = has_own_login ? policy_.sentinel_user : policy_.user;
+  const std::string& password = has_own_login ? policy_.sentinel_password : policy_.password;
+  if (password.empty() && user.empty()) return;
+  std::vector<std::string> login{"AUTH", password};
+  if (!user.empty()) login.insert(login.begin() + 1, user);
+  // Sentinels often have no password. The reply is not quoted, since it can echo ours.
+  ask(std::move(login), [this, has_own_login](const Reply& reply) {
+    const bool is_wrong = reply.is_error("WRONGPASS");
+    if (!reply.failed() || (role_ == Role::kSentinel && !(has_own_login && is_wrong))) return;
+    drop(is_wrong ? "it refused the user or password (WRONGPASS)"
+                  : "it refused to log in: it may have no password set, or too many clients");
+  });
+}
+
 void Node::greet() {
-  if (!policy_.password.empty() || !policy_.user.empty()) {
-    std::vector<std::string> login{"AUTH", policy_.password};
-    if (!policy_.user.empty()) login.insert(login.begin() + 1, policy_.user);
-    // Sentinels often have no password. The reply is not quoted, since it can echo ours.
-    ask(std::move(login), [this](const Reply& reply) {
-      if (!reply.failed() || role_ == Role::kSentinel) return;
-      drop(reply.is_error("WRONGPASS")
-               ? "it refused the user or password (WRONGPASS)"
-               : "it refused to log in: it may have no password set, or too many clients");
-    });
-  }
+  log_in();
   if (role_ == Role::kPrimary && policy_.database != 0)
     ask({"SELECT", std::to_string(policy_.database)}, [this](const Reply& reply) {
       if (reply.failed()) drop(reply.text);
     });
   if (role_ == Role::kPrimary) ask({"ROLE"}, [this](const Reply& reply) { check_role(reply); });
   ask({"PING"}, [this](const Reply& reply) {
-    if (reply.failed() && !reply.is_error("NOPERM"))
+    if (reply.is_error("NOAUTH") && role_ == Role::kSentinel)
+      drop("it asks for a password of its own (NOAUTH): set store.sentinel_password_file");
+    else if (reply.failed() && !reply.is_error("NOPERM"))
       drop(reply.text);
     else
       become_ready();
@@ -201,8 +194,7 @@ void Node::drop(const std::string& why) {
   if (!had_lasted || phase_ != Phase::kReady) failure_ = reason;
   phase_ = Phase::kClosed;
   connection_.reset();
-  backoff_ = had_lasted ? Micros{} : std::clamp(backoff_ * 2, kFirstBackoff, kLongestBackoff);
-  later(jittered(backoff_), [this] { connect(); });
+  later(backoff_.next(had_lasted), [this] { connect(); });
 
   std::vector<Call> unsent = waiting_.take_all();
   for (Call& call : sent_.take_all())

@@ -8,11 +8,9 @@
 
 #include "transport/redis/call.hpp"
 #include "transport/redis/connection.hpp"
+#include "transport/stream/backoff.hpp"
 
 namespace headgate::redis {
-
-// "host:port" or "[address]:port".
-std::string name_of(const HostPort& server);
 
 // One server: it logs in, matches replies to calls, notices when the server stops answering, and
 // reconnects for as long as it exists.
@@ -47,6 +45,7 @@ class Node : public std::enable_shared_from_this<Node> {
   };
 
   void connect();
+  void log_in();
   void greet();
   void ask(std::vector<std::string> words, std::function<void(const Reply&)> answered);
   void check_role(const Reply& reply);
@@ -71,14 +70,14 @@ class Node : public std::enable_shared_from_this<Node> {
 
   std::optional<Connection> connection_;
   Phase phase_ = Phase::kClosed;
-  std::string failure_;  // not empty: the server is known to be down
-  CallQueue waiting_;    // for a connection
-  CallQueue sent_;
+  std::string failure_;      // not empty: the server is known to be down
+  CallQueue<Call> waiting_;  // for a connection
+  CallQueue<Call> sent_;
   std::uint64_t replies_ = 0;
   std::uint64_t replies_at_last_beat_ = 0;
   Deadline ready_at_;
   unsigned attempts_ = 0;
-  Micros backoff_{};
+  Backoff backoff_;
   bool tells_role_ = false;
 };
 

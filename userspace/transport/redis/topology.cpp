@@ -32,6 +32,7 @@ std::vector<SlotRange> parse_cluster_slots(const Reply& reply, const HostPort& a
     const std::int64_t last = entry.elements[1].integer;
     if (first < 0 || last < first || last >= kSlots) return {};
     const std::vector<Reply>& owner = entry.elements[2].elements;
+    if (owner[1].integer < 1 || owner[1].integer > UINT16_MAX) return {};
     ranges.push_back(
         {static_cast<std::uint16_t>(first),
          static_cast<std::uint16_t>(last),
@@ -43,7 +44,7 @@ std::vector<SlotRange> parse_cluster_slots(const Reply& reply, const HostPort& a
 std::vector<SlotRange> parse_sentinel_primary(const Reply& reply) {
   if (reply.elements.size() != 2) return {};
   const auto port = parse_port(reply.elements[1].text);
-  if (!port) return {};
+  if (port.value_or(0) == 0 || reply.elements[0].text.empty()) return {};
   return {{0, kSlots - 1, {reply.elements[0].text, *port}}};
 }
 
@@ -52,7 +53,7 @@ std::optional<HostPort> parse_redirection(std::string_view error, const HostPort
   const auto colon = target.rfind(':');
   if (colon == std::string_view::npos) return std::nullopt;
   const auto port = parse_port(target.substr(colon + 1));
-  if (!port) return std::nullopt;
+  if (port.value_or(0) == 0) return std::nullopt;
   return HostPort{host_or_asked(target.substr(0, colon), asked), *port};
 }
 

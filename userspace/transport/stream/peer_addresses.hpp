@@ -4,9 +4,9 @@
 
 #include "net/address.hpp"
 
-// Where this process reaches Redis, whichever of its clients does: servers, Sentinels and cluster
-// nodes, as names resolve now. The edge keeps bans off these addresses.
-namespace headgate::redis {
+// Where this process reaches its stores, whichever of its clients does: servers, Sentinels and
+// cluster nodes, as names resolve now. The edge keeps bans off these addresses.
+namespace headgate {
 
 // Counts an address as a peer while it lives and for a minute after, which bridges the pause before
 // a reconnection.
@@ -24,4 +24,4 @@ class PeerInUse {
 // Ascending. Any thread may call.
 std::vector<Address> peer_addresses();
 
-}  // namespace headgate::redis
+}  // namespace headgate

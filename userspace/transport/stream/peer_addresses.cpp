@@ -1,11 +1,11 @@
-#include "transport/redis/peer_addresses.hpp"
+#include "transport/stream/peer_addresses.hpp"
 
 #include <chrono>
 #include <cstddef>
 #include <map>
 #include <mutex>
 
-namespace headgate::redis {
+namespace headgate {
 namespace {
 
 struct PeerUse {
@@ -49,4 +49,4 @@ std::vector<Address> peer_addresses() {
   return addresses;
 }
 
-}  // namespace headgate::redis
+}  // namespace headgate

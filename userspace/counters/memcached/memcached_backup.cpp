@@ -1,0 +1,104 @@
+#include "counters/memcached/memcached_backup.hpp"
+
+#include <cstddef>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/text.hpp"
+#include "counters/memcached/item_updater.hpp"
+
+namespace headgate::memcached {
+namespace {
+
+constexpr Micros kPageTimeout = std::chrono::seconds(5);
+constexpr std::size_t kPageSubjects = 128;
+
+class BackupSession {
+ public:
+  // Tries every server, so that what follows is not begun where it cannot be finished.
+  explicit BackupSession(SharedState& shared) : shared_(shared), updater_(loop_, shared, waiting_) {
+    for (std::size_t server = 0; server < updater_.clients().size(); ++server) {
+      Commands commands;
+      commands.ping();
+      ++unanswered_;
+      updater_.send(server, std::move(commands), deadline_in(kPageTimeout),
+                    [this](const Response& response) { note_answer(!response.replies.empty()); });
+    }
+    wait();
+  }
+
+  // `restored` must live until wait() returns.
+  void verify(std::string_view subject, const StoredCounter* restored = nullptr) {
+    ++unanswered_;
+    updater_.submit(subject, {.restored = restored,
+                              .deadline = deadline_in(kPageTimeout),
+                              .done = [this](RemoteOutcome outcome, const ChargeResult&) {
+                                note_answer(outcome == RemoteOutcome::kDone);
+                              }});
+  }
+
+  void wait() {
+    if (unanswered_ > 0) loop_.run();
+    if (all_succeeded_) return;
+    CountersHealth health;
+    shared_.fallback.health.report(health);
+    throw std::runtime_error("Memcached is away: " + printable(health.failure));
+  }
+
+ private:
+  void note_answer(bool succeeded) {
+    all_succeeded_ = all_succeeded_ && succeeded;
+    if (--unanswered_ == 0) loop_.stop();
+  }
+
+  SharedState& shared_;
+  EventLoop loop_;
+  WaitingOperations waiting_;  // its own, since this loop does not keep running
+  ItemUpdater updater_;
+  std::size_t unanswered_ = 0;
+  bool all_succeeded_ = true;
+};
+
+}  // namespace
+
+void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer) {
+  BackupSession session(shared);
+  const KnownQuotas& known = shared.fallback.known;
+  KnownQuotas::Cursor cursor;
+  for (bool more = true; more;) {
+    const std::vector<std::string> subjects = known.next_subjects(cursor, kPageSubjects);
+    for (const std::string& subject : subjects) session.verify(subject);
+    session.wait();
+    const Instant now = shared.clock.now();
+    for (const std::string& subject : subjects) {
+      for (const KnownQuota& quota : known.find(subject)) {
+        const CounterState& state = quota.counter.state;
+        if (state.expires_at > now && (state.used > 0 || state.carried > 0))
+          writer.add_named(subject, {quota.limit->counter_id, quota.counter});
+      }
+    }
+    more = subjects.size() == kPageSubjects;
+  }
+}
+
+void restore_quotas(SharedState& shared, std::string_view bytes) {
+  BackupSession session(shared);
+  std::vector<std::pair<std::string_view, StoredCounter>> page;
+  const auto send_page = [&] {
+    for (const auto& [subject, quota] : page) session.verify(subject, &quota);
+    session.wait();
+    const ShardedTable& table = shared.fallback.local.table;
+    for (const auto& [subject, quota] : std::exchange(page, {}))
+      table.raise(table.key_of(subject, quota.id), quota.counter, kFullRank);
+  };
+  read_quota_backup(bytes, {.named = [&](std::string_view subject, StoredCounter quota) {
+                      page.emplace_back(subject, std::move(quota));
+                      if (page.size() == kPageSubjects) send_page();
+                    }});
+  send_page();
+}
+
+}  // namespace headgate::memcached

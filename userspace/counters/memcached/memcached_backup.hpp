@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "counters/memcached/shared_state.hpp"
+#include "counters/quota_backup.hpp"
+
+// These wait, on connections of their own, and throw std::runtime_error if a server is down.
+namespace headgate::memcached {
+
+// Memcached cannot list its items reliably, so these are the quotas that this host has seen.
+void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer);
+void restore_quotas(SharedState& shared, std::string_view bytes);
+
+}  // namespace headgate::memcached

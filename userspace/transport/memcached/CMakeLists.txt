@@ -1,0 +1,1 @@
+headgate_library(memcached headgate_stream)

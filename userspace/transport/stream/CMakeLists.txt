@@ -1,0 +1,1 @@
+headgate_library(stream headgate_net OpenSSL::SSL)
