@@ -84,20 +84,14 @@ paths:
         Takes any method and ignores a body. It waits out a delay before it answers, and leaves out
         concurrency limits. The headers that `api.user_header`, `tenant_header`, `tier_header`,
         `request_id_header` and `ip_header` name are read too, as are method overrides and those of a
-        CORS preflight.
+        CORS preflight. The path takes two optional parameters, as in
+        `/v1/auth;max_delay_ms=2000;request_id=ID`: the longest delay to wait out, 2000 by default,
+        and the gateway's id of the request, so that a retry is charged once.
       parameters:
         - name: deny_status
           in: query
           description: 403 suits nginx, which takes a 429 for an error.
           schema: {type: integer, enum: [403, 429], default: 429}
-        - name: max_delay_ms
-          in: query
-          description: The longest delay to wait out. Keep it below the gateway's timeout.
-          schema: {type: integer, minimum: 0, maximum: 4294967295, default: 2000}
-        - name: request_id
-          in: query
-          description: The gateway's id of the request, so that a retry is charged once.
-          schema: {type: string}
         - name: X-Forwarded-Method
           in: header
           description: By default, the method of this request.

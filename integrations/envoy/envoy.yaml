@@ -16,6 +16,7 @@ static_resources:
                 use_remote_address: true
                 route_config:
                   internal_only_headers: [x-user-id, x-tenant-id, x-tier]
+                  request_headers_to_remove: [x-forwarded-host]
                   virtual_hosts:
                     - name: application
                       domains: ["*"]
@@ -32,6 +33,7 @@ static_resources:
                                 - actions:
                                     - &peer {remote_address: {}}
                                     - &method {request_headers: {header_name: ":method", descriptor_key: method}}
+                                    - &host {request_headers: {header_name: ":authority", descriptor_key: host}}
                                     - &path {request_headers: {header_name: ":path", descriptor_key: path}}
                                     # An expression gives all the lines of a header, and request_headers
                                     # only the first.
@@ -78,6 +80,7 @@ static_resources:
                                     - generic_key: {descriptor_key: unit, descriptor_value: tokens}
                                     - *peer
                                     - *method
+                                    - *host
                                     - *path
                                     - *hops
                                     - *key
@@ -88,14 +91,24 @@ static_resources:
                 http_filters:
                   # A response passes the filters from the last to the first. The two scripts leave it
                   # one set of rate headers: the daemon's, unless it gave none or the application
-                  # answers 429.
-                  - name: headgate.choose_rate_headers
+                  # answers 429. They also time the check, since the filter between them takes a
+                  # daemon that a flood has made late for one that is down.
+                  - name: headgate.before_check
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
                       default_source_code:
                         inline_string: |
+                          function envoy_on_request(request)
+                            request:streamInfo():dynamicMetadata():set("headgate.check", "began_ms", request:timestamp())
+                          end
                           function envoy_on_response(response)
                             local headers = response:headers()
+                            -- Envoy makes every refusal a 429.
+                            local status = headers:get("headgate-status")
+                            if status then
+                              headers:remove("headgate-status")
+                              return headers:replace(":status", status)
+                            end
                             local has_daemons = headers:get("ratelimit-policy") or headers:get("x-ratelimit-limit")
                             if has_daemons and headers:get(":status") ~= "429" then return end
                             for name, value in pairs(response:streamInfo():dynamicMetadata():get("headgate") or {}) do
@@ -106,19 +119,27 @@ static_resources:
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.ratelimit.v3.RateLimit
                       domain: headgate
-                      # This includes the time in Envoy's own queue, so the real one is max_stream_duration.
-                      timeout: 3600s
+                      # Keep this above LATE_MS.
+                      timeout: 5s
                       # While the daemon is down, requests pass. Set this to answer 500 instead.
                       failure_mode_deny: false
                       rate_limit_service:
                         transport_api_version: V3
                         grpc_service:
                           envoy_grpc: {cluster_name: headgate_grpc}
-                  - name: headgate.set_aside_rate_headers
+                  - name: headgate.after_check
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.lua.v3.Lua
                       default_source_code:
                         inline_string: |
+                          -- A call to a daemon that is down, or fails its health checks, ends sooner.
+                          local LATE_MS = 4500
+                          function envoy_on_request(request)
+                            local began_ms = request:streamInfo():dynamicMetadata():get("headgate.check").began_ms
+                            if request:timestamp() - began_ms >= LATE_MS then
+                              request:respond({[":status"] = "503", ["retry-after"] = "1"}, "")
+                            end
+                          end
                           local NAMES = {
                             "ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining", "ratelimit-reset",
                             "x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset",
@@ -153,13 +174,12 @@ static_resources:
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions
-          common_http_protocol_options: {max_stream_duration: 10s}
           explicit_http_config: {http2_protocol_options: {max_concurrent_streams: 128}}
       # In a flood, calls wait here for a connection. One that the breaker turned away would pass.
       circuit_breakers:
         thresholds: [{max_connections: 8, max_requests: 1000000000, max_pending_requests: 1000000000}]
       connect_timeout: 60s
-      # Stops the calls to a daemon that hangs.
+      # Stops the calls to a daemon that hangs, which is then down. It has a connection of its own.
       health_checks:
         # 503 is from a daemon at its limit of connections, which is not down.
         - http_health_check: {path: /healthz, expected_statuses: [{start: 200, end: 201}, {start: 503, end: 504}]}

@@ -52,10 +52,11 @@ local function ask(txn, address, timeout_seconds)
   local sent = headers_to_send(txn)
   if not sent then return txn:done(txn:reply({ status = 431 })) end
   local timeout_ms = math.ceil(timeout_seconds * 1000)
+  local max_delay_ms = timeout_ms * 2 // 3
   -- The HTTP client repeats a call that fails. By its id, the daemon charges it once.
-  local query = string.format("request_id=%s&max_delay_ms=%d", txn.sf:uuid(), timeout_ms * 2 // 3)
+  local parameters = string.format(";request_id=%s;max_delay_ms=%d", txn.sf:uuid(), max_delay_ms)
   local answer = core.httpclient():get({
-    url = "http://" .. address .. "/v1/auth?" .. query,
+    url = "http://" .. address .. "/v1/auth" .. parameters,
     headers = sent,
     timeout = timeout_ms,
   })

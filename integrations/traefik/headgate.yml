@@ -30,11 +30,12 @@ http:
           X-Tier: ""
           # A trusted proxy passes on what a client wrote in these, and forwardAuth would keep it.
           X-Forwarded-Method: ""
+          X-Forwarded-Host: ""
           X-Forwarded-Uri: ""
     headgate-ask:
       forwardAuth:
         # The daemon waits out a delay before it answers, and Traefik gives it 30 s.
-        address: http://127.0.0.1:7429/v1/auth?max_delay_ms=20000
+        address: http://127.0.0.1:7429/v1/auth;max_delay_ms=20000
         # Keeps X-Forwarded-For from the peers in the entry point's forwardedHeaders.trustedIPs.
         trustForwardHeader: true
         # These reach the application only. It has to copy them to its response.

@@ -46,6 +46,7 @@ bool check_decision_request(std::string_view text) {
   is_accepted([&] { look_up_keys(check_of_request(as_descriptor(text))); });
   is_accepted([&] {
     CheckRequest request{.api_key = text};
+    denies_with_403(text);
     read_auth_parameters(text, request);
     look_up_keys(request);
   });
@@ -59,7 +60,7 @@ Target decision_requests() {
           check_decision_request,
           {R"({"ip":"192.0.2.1","api_key":"Basic YTpi, Bearer k","cost":2,"units":{"tokens":9}})",
            R"({"user":"\u00e9","path":"/a","dry_run":true})", R"({"ticket":"abc","status":200})",
-           "deny_status=403&max_delay_ms=5&request_id=a", "remote_address=::1&cost=3&report=true"},
+           ";max_delay_ms=5;request_id=a", "remote_address=::1&cost=3&report=true"},
           {"\"", "\\u0000", "null", "[", "{", "1e99", "-1", ",", "&", "=", "Basic "}};
 }
 

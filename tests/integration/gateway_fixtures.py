@@ -38,7 +38,8 @@ def start_gateway(kind, start_daemon, cleanup, tmp_path):
         daemon = start_daemon(policy.replace("$GRPC", str(grpc_port)))
         application_port = cleanup.enter_context(application())
         gateway = kind(tmp_path, daemon, grpc_port, application_port, edits)
-        gateway.ports["7429"] = reach(daemon.port)
+        for shipped in ("7429", "7430"):
+            gateway.ports[shipped] = reach(gateway.ports[shipped])
         return cleanup.enter_context(gateway.running())
 
     return start

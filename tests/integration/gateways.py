@@ -81,6 +81,9 @@ class Gateway:
     closed_status = 0
     # The same for `api.ip_header: Forwarded`.
     reading_forwarded = ()
+    # What makes it give up on a check soon, and on a daemon that hangs too.
+    quick_check = ()
+    impatient = ()
 
     def __init__(self, folder, daemon, grpc_port, application_port, edits=()):
         self.folder = folder
@@ -133,6 +136,7 @@ class Nginx(Gateway):
     name = "nginx"
     loopback = [("listen 8080", "listen 127.0.0.1:8080")]
     closing = [("return 204;  # fail open", "return 500;")]
+    impatient = [("proxy_read_timeout 3s", "proxy_read_timeout 1s")]
     closed_status = 500
 
     def command(self):
@@ -157,6 +161,8 @@ class Caddy(Gateway):
     name = "caddy"
     loopback = [("\tservers {", "\tadmin off\n\tdefault_bind 127.0.0.1\n\tservers {")]
     closing = [("\t\t\timport application\n", "\t\t\terror 502\n")]
+    quick_check = [("response_header_timeout 5s", "response_header_timeout 1s")]
+    impatient = [*quick_check, ("health_timeout 8s", "health_timeout 1s")]
     closed_status = 502
 
     def command(self):
@@ -186,6 +192,8 @@ class Haproxy(Gateway):
     name = "haproxy"
     loopback = [("bind :8080", "bind 127.0.0.1:8080")]
     closing = [("# http-request deny", "http-request deny")]
+    quick_check = [("7429 3 if", "7429 0.5 if")]
+    impatient = [*quick_check, ("timeout check 3s", "timeout check 500ms")]
     closed_status = 503
 
     def command(self):
@@ -197,6 +205,8 @@ class Envoy(Gateway):
     name = "envoy"
     loopback = [("0.0.0.0", "127.0.0.1")]
     closing = [("failure_mode_deny: false", "failure_mode_deny: true")]
+    quick_check = [("timeout: 5s", "timeout: 1s"), ("LATE_MS = 4500", "LATE_MS = 900")]
+    impatient = [*quick_check, ("timeout: 3s", "timeout: 0.5s")]
     reading_forwarded = [("['x-forwarded-for']", "['forwarded']")]
     closed_status = 500
 
@@ -211,6 +221,7 @@ class Express(Gateway):
     name = "express"
     closing = [("onFailure", "deny")]
     reading_forwarded = [("ipHeader", "Forwarded")]
+    impatient = [("timeoutMs", 1000)]
     closed_status = 503
 
     def command(self):

@@ -4,17 +4,19 @@ import asyncio
 import itertools
 import os
 import resource
+import select
 import socket
 import socketserver
 import threading
+import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import pytest
 
 import needs
 from gateway_fixtures import POLICY, new_key, statuses, through
-from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx
+from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx, Traefik
 from harness import PATIENCE_S
 
 READ_HEADERS = ("X-API-Key", "Authorization", "Origin", "Forwarded", "X-HTTP-Method-Override")
@@ -43,6 +45,38 @@ def at_once(gateway, count, head="GET / HTTP/1.1", body="", connected=lambda: No
         return await asyncio.gather(*itertools.starmap(ask, streams))
 
     return Counter(asyncio.run(asyncio.wait_for(ask_all(), 2 * PATIENCE_S)))
+
+
+@contextmanager
+def relay(daemon_port, change):
+    """Gives a port that leads to the daemon. `change` gets a request and a part of its answer, and
+    gives what to send instead, or None to hang up."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            request = b""
+            with suppress(OSError), socket.create_connection(("127.0.0.1", daemon_port)) as daemon:
+                while True:
+                    source = select.select([self.request, daemon], [], [])[0][0]
+                    if not (data := source.recv(65536)):
+                        return
+                    if source is self.request:
+                        daemon.sendall(request := data)
+                    elif (answer := change(request, data)) is None:
+                        return
+                    else:
+                        self.request.sendall(answer)
+
+    class Server(socketserver.ThreadingTCPServer):
+        request_queue_size = 1000
+        daemon_threads = True
+
+    with Server(("127.0.0.1", 0), Relay) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()
 
 
 @pytest.fixture
@@ -135,6 +169,30 @@ def test_slowing_down_is_cut_to_fit(start_gateway):
     assert gateway.rate_header(gateway.get(), "RateLimit-Remaining") == "2"
 
 
+@through(only=[Traefik])
+def test_no_url_shortens_a_delay(start_gateway):
+    tier = "anonymous: {limits: [1/1000h], slow_down: {above: 1%, max: 2500ms}}"
+    gateway = start_gateway(policy=POLICY.replace("anonymous: {limits: [3/1000h]}", tier))
+    started = time.monotonic()
+    assert gateway.get("/;max_delay_ms=20000?max_delay_ms=20000").status == 200
+    assert time.monotonic() - started > 2.4
+
+
+@through(but=[Nginx, Express, Hono, Traefik])  # which have no health checks
+def test_a_late_check_does_not_pass_while_the_daemon_is_healthy(kind, start_gateway, cleanup):
+    is_starved = threading.Event()
+
+    def hold_back_checks(request, answer):
+        return b"" if is_starved.is_set() and not request.startswith(b"GET /healthz") else answer
+
+    def reach(port):
+        return cleanup.enter_context(relay(port, hold_back_checks))
+
+    gateway = start_gateway(kind.quick_check, reach=reach)
+    is_starved.set()
+    assert at_once(gateway, 20) == {503: 20}
+
+
 @through()
 def test_many_connections_get_the_limit(many_descriptors, gateway):
     head = f"GET /{'p' * 7000} HTTP/1.1\r\nX-API-Key: {'k' * 7000}"
@@ -177,28 +235,12 @@ def test_nginx_sheds_the_checks_beyond_its_connections(start_gateway):
 def test_haproxys_retries_are_charged_once(start_gateway, cleanup):
     answers_to_lose = []
 
-    def lossy_relay(daemon_port):
-        class Relay(socketserver.BaseRequestHandler):
-            def handle(self):
-                with (
-                    socket.create_connection(("127.0.0.1", daemon_port)) as daemon,
-                    suppress(OSError),
-                ):
-                    while request := self.request.recv(65536):
-                        daemon.sendall(request)
-                        answer = daemon.recv(65536)
-                        if b"/v1/auth" in request and answers_to_lose:
-                            return answers_to_lose.pop()
-                        self.request.sendall(answer)
+    def lose_some(request, answer):
+        return answers_to_lose.pop() if b"/v1/auth" in request and answers_to_lose else answer
 
-        relay = cleanup.enter_context(socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay))
-        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
-        cleanup.callback(relay.shutdown)
-        return relay.server_address[1]
-
-    gateway = start_gateway(reach=lossy_relay)
+    gateway = start_gateway(reach=lambda port: cleanup.enter_context(relay(port, lose_some)))
     key = {"X-API-Key": new_key(gateway, "free"), "X-Request-Id": "always-the-same"}
     for left in ("4", "3"):
-        answers_to_lose.extend(range(3))
+        answers_to_lose.extend([None] * 3)
         assert gateway.get("/", key).headers["RateLimit-Remaining"] == left
         assert not answers_to_lose

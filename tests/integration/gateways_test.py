@@ -6,10 +6,8 @@ import signal
 import time
 from contextlib import closing
 
-import pytest
-
 from gateway_fixtures import POLICY, new_key, statuses, through
-from gateways import PROXY, Caddy, Envoy, Express, Hono, Nginx, Traefik
+from gateways import PROXY, Envoy, Express, Hono, Nginx, Traefik
 from harness import exchange, free_port, run, wait_until
 
 ORIGIN = {"Origin": "https://app.example"}
@@ -77,6 +75,26 @@ def test_a_client_cannot_say_who_it_is(start_gateway):
     two_lines = {"X-Forwarded-For": "192.0.2.5", "x-forwarded-for": "127.0.0.2"}
     assert gateway.get("/", two_lines, PROXY).status == 429
     assert gateway.get("/", {"X-Forwarded-For": "127.0.0.2, 192.0.2.5"}, PROXY).status == 200
+
+
+@through()
+def test_a_route_goes_by_the_host_that_the_gateway_does(start_gateway):
+    route = "  - {name: shop, hosts: ['*.shop.example'], path: /*, limits: [1/1000h]}"
+    gateway = start_gateway(policy=POLICY + route)
+    key = {"X-API-Key": new_key(gateway, "pro")}
+    shop = key | {"Host": "A.Shop.example:8443", "X-Forwarded-Host": "other.example"}
+    assert gateway.get("/", shop).json["headers"]["host"].lower() == "a.shop.example:8443"
+    for source in ("127.0.0.1", PROXY):
+        assert gateway.get("/", shop, source).status == 429
+        hop_by_hop = shop | {"Connection": "X-Forwarded-Host"}
+        assert gateway.get("/", hop_by_hop, source).status in (400, 429)
+        other = key | {"Host": "other.example", "X-Forwarded-Host": "a.shop.example"}
+        assert gateway.get("/", other, source).status == 200
+    # The URL and the header disagree. The application must not be told the limited one.
+    for url, host in (("other.example", "a.shop.example"), ("a.shop.example", "other.example")):
+        answer = gateway.get(f"http://{url}/", key | {"Host": host})
+        if answer.status == 200 and not isinstance(gateway, Hono):  # which goes by the URL
+            assert answer.json["headers"]["host"] == "other.example"
 
 
 @through()
@@ -224,11 +242,9 @@ def test_a_response_has_one_set_of_rate_headers(gateway):
 
     applications = [["98"], None, ["r=98"]]
     assert rate_headers("/", 200) == [["2"], ["2"], None]
-    assert rate_headers("/", 429) == (
-        [["1"], ["1"], None] if isinstance(gateway, Caddy) else applications
-    )
+    assert rate_headers("/", 429) == applications
     assert rate_headers("/", 500) == [["0"], ["0"], None]
-    assert rate_headers("/healthz", 200) == applications
+    assert rate_headers("/healthz", 200) == rate_headers("/healthz", 429) == applications
 
 
 @through(only=[Envoy])
@@ -276,14 +292,16 @@ def test_requests_pass_while_the_daemon_is_down(gateway):
     wait_until(lambda: gateway.get().status == 429, "limits to apply again")
 
 
-@pytest.mark.extended
 @through(but=[Traefik])
-def test_requests_pass_while_the_daemon_hangs(gateway):
+def test_requests_pass_while_the_daemon_hangs(kind, start_gateway):
+    gateway = start_gateway(kind.impatient)
+    assert statuses(gateway, 4) == [200, 200, 200, 429]
     gateway.daemon.process.send_signal(signal.SIGSTOP)
     try:
-        assert gateway.get().status == 200
+        wait_until(lambda: gateway.get().status == 200, "requests to pass")
     finally:
         gateway.daemon.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: gateway.get().status == 429, "limits to apply again")
 
 
 @through()

@@ -95,16 +95,17 @@ def test_a_delay_that_the_gateway_cannot_wait_out_is_refused_or_cut(start_daemon
     assert sorted(answer.status for answer in answers) == [204] + 29 * [429]
     key = {"X-API-Key": daemon.cli_json("key", "add")["secret"]}
     # Uncut, these would outlast the client's patience.
-    assert [auth(daemon, key, "?max_delay_ms=10").status for _ in range(3)] == [204, 204, 429]
-    assert auth(daemon, {}, "?max_delay_ms=soon").json["member"] == "max_delay_ms"
+    assert [auth(daemon, key, ";max_delay_ms=10").status for _ in range(3)] == [204, 204, 429]
+    assert auth(daemon, {}, ";max_delay_ms=soon").json["member"] == "max_delay_ms"
+    assert auth(daemon, {}, ";max_delay=10").json["member"] == "parameters"
 
 
 def test_a_query_that_the_client_wrote_gains_it_nothing(start_daemon):
     daemon = start_daemon("tiers: {anonymous: [10/h]}")
-    query = "?request_id=1"
-    assert [remaining(auth(daemon, {"X-Forwarded-Uri": "/a"}, query)) for _ in range(2)] == [9, 9]
-    passed_on = {"X-Forwarded-Uri": "/a" + query}
-    assert [remaining(auth(daemon, passed_on, query)) for _ in range(2)] == [8, 7]
+    # The client's URL ends as the gateway's does.
+    for own, left in ((";request_id=1", [9, 9]), ("?request_id=2&max_delay_ms=x", [8, 7])):
+        headers = {"X-Forwarded-Uri": "/a" + own}
+        assert [remaining(auth(daemon, headers, own)) for _ in range(2)] == left
 
 
 def test_a_secret_given_as_a_subject_is_not_repeated(start_daemon):

@@ -19,8 +19,8 @@ export const MAX_CONNECTIONS = 128;
 const PROBLEM_TYPE = "application/problem+json";
 const WHOLE_ANSWER_HEADER =
   /^((x-)?ratelimit|access-control-|(retry-after|www-authenticate|cache-control|content-type|allow)$)/;
-// The daemon's own 503s. Load can cause them, and a proxy's would mean that the daemon is down.
-const REFUSING_ERROR = /"(store_unavailable|too_many_connections)"/;
+// The daemon's own 403s and 503s. A proxy's would mean that the daemon cannot be reached.
+const REFUSAL = /"allowed":false|"too_many_connections"/;
 // Clients can use these up, by opening connections.
 const EXHAUSTION_CODES = new Set<unknown>(["EMFILE", "ENFILE", "ENOBUFS", "ENOMEM"]);
 const MAX_BODY_BYTES = 64 * 1024;
@@ -142,9 +142,7 @@ export class Client {
       members.headers = headersOf(answer, RATE_HEADER);
       return members as Allowed;
     }
-    if (answer.status === 429 || (answer.status === 503 && REFUSING_ERROR.test(answer.body))) {
-      return relayed(answer);
-    }
+    if (answer.status === 429 || REFUSAL.test(answer.body)) return relayed(answer);
     if (answer.status === 408) throw new OverloadError("this process was too busy to send it");
     if (answer.status !== 400 && answer.status !== 413) throw unexpected(answer);
     // A client's own text can cause these, so failing open would be a way around every limit.

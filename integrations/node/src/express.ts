@@ -70,6 +70,7 @@ export function rateLimit<Req extends IncomingMessage = IncomingMessage>(
     const read = {
       ...membersIn(request.method, (name) => headerOf(request, name), names),
       ip: peerOf(request),
+      host: request.headers[":authority"]?.toString() ?? request.headers.host,
       path: pathOf(request),
     };
     const decision = await client.check(described(read, await options.describe?.(request)));

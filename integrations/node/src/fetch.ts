@@ -128,9 +128,10 @@ export function withRateLimit<Req extends Request, Rest extends unknown[]>(
   const names = headerNames(options);
   return async (request, ...rest) => {
     const leaving = leavingOf(request, rest[0]);
-    const { pathname, search } = new URL(request.url);
+    const { host, pathname, search } = new URL(request.url);
     const read = {
       ...membersIn(request.method, (name) => request.headers.get(name), names),
+      host,
       path: pathname + search,
     };
     const decision = await client.check(described(read, await options.describe(request, ...rest)));

@@ -19,6 +19,7 @@ export interface Check extends Usage {
   method?: string | null;
   method_override?: string | null;
   preflight?: boolean | null;
+  host?: string | null;
   path?: string | null;
   action?: Id;
   target?: Id;

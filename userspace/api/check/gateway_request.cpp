@@ -110,29 +110,33 @@ CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& 
   return check;
 }
 
-bool read_auth_parameters(std::string_view query, CheckRequest& check) {
+void read_auth_parameters(std::string_view parameters, CheckRequest& check) {
+  check.max_delay = kDefaultMaxDelay;
+  while (!parameters.empty()) {
+    std::string_view value = take_item(parameters, ";");
+    const std::string_view name = take_item(value, "=");
+    if (name == "max_delay_ms") {
+      const auto wait_ms = parse_number<std::uint32_t>(value);
+      if (!wait_ms)
+        throw RequestError("max_delay_ms", "max_delay_ms must be a whole number of milliseconds");
+      check.max_delay = std::chrono::milliseconds(*wait_ms);
+    } else if (name == "request_id") {
+      if (!value.empty()) check.request_id = value;
+    } else if (!name.empty()) {
+      throw RequestError("parameters", "the path's parameters are max_delay_ms and request_id");
+    }
+  }
+}
+
+bool denies_with_403(std::string_view query) {
   const std::string_view status = query_parameter(query, "deny_status");
   if (!status.empty() && status != "403" && status != "429")
     throw RequestError("deny_status", "deny_status must be 403 or 429");
-
-  check.max_delay = kDefaultMaxDelay;
-  // Some gateways pass the client's query on, and then it must gain the client nothing.
-  const bool may_be_the_clients = !query.empty() && check.path.ends_with(query);
-  if (const std::string_view text = query_parameter(query, "max_delay_ms"); !text.empty()) {
-    const auto wait_ms = parse_number<std::uint32_t>(text);
-    if (!wait_ms)
-      throw RequestError("max_delay_ms", "max_delay_ms must be a whole number of milliseconds");
-    const Micros asked = std::chrono::milliseconds(*wait_ms);
-    check.max_delay = may_be_the_clients ? std::min(asked, kDefaultMaxDelay) : asked;
-  }
-  if (const std::string_view id = query_parameter(query, "request_id");
-      !id.empty() && !may_be_the_clients)
-    check.request_id = id;
   return status == "403";
 }
 
 std::string_view header_of_member(std::string_view member, const ApiPolicy& policy) {
-  if (member == "deny_status" || member == "max_delay_ms") return member;
+  if (member == "deny_status" || member == "max_delay_ms" || member == "parameters") return member;
   if (member == "api_key") return policy.key_header;
   if (member == "user") return policy.user_header;
   if (member == "tenant") return policy.tenant_header;

@@ -28,9 +28,12 @@ class GatewayRequests {
   std::string joined_ip_header_;
 };
 
-// Adds what the query of /v1/auth says to the check, and returns whether a refusal is to be a 403.
-// Throws RequestError.
-bool read_auth_parameters(std::string_view query, CheckRequest& check);
+// Adds the parameters in the path of /v1/auth, such as ";max_delay_ms=20000", to the check. They
+// are not in the query, since some gateways pass the client's on. Throws RequestError.
+void read_auth_parameters(std::string_view parameters, CheckRequest& check);
+
+// Whether the query of /v1/auth asks for a refusal to be a 403. Throws RequestError.
+bool denies_with_403(std::string_view query);
 
 // The header or parameter that a member of the check came from, to name it in an error.
 std::string_view header_of_member(std::string_view member, const ApiPolicy& policy);

@@ -86,14 +86,15 @@ void HttpRoutes::serve_api(HttpExchange& exchange) {
     return answer_problem(exchange, 401, "invalid_token",
                           "The Headgate-Token header is missing or wrong.");
   }
+  const bool is_auth = path.substr(0, path.find(';')) == kAuthPath;
   try {
-    if (path == kAuthPath) return auth(exchange);
+    if (is_auth) return auth(exchange);
     if (path == "/v1/check") return check(exchange);
     if (path == "/v1/settle") return settle(exchange);
     if (path == kRateLimitPath) return rate_limit(exchange);
     serve_monitoring(exchange);
   } catch (const RequestError& error) {
-    const bool from_headers = path == kAuthPath || path == kRateLimitPath;
+    const bool from_headers = is_auth || path == kRateLimitPath;
     answer_problem(exchange, 400, "invalid_request", error.what(),
                    from_headers ? header_of_member(error.member(), policy()) : error.member());
   }
@@ -143,7 +144,8 @@ void HttpRoutes::settle(HttpExchange& exchange) {
 
 void HttpRoutes::auth(HttpExchange& exchange) {
   CheckRequest request = gateway_.read(exchange.request, policy());
-  if (read_auth_parameters(exchange.request.query, request)) {
+  read_auth_parameters(exchange.request.path.substr(kAuthPath.size()), request);
+  if (denies_with_403(exchange.request.query)) {
     worker_.limiter->check(request, [this, &exchange](const Decision& decision) {
       answer_gateway(exchange, decision, /*as_403=*/true);
     });

@@ -223,7 +223,8 @@ struct RequestReader::State {
 
   // A small body that came with its head is read as usual, which keeps the connection open.
   [[nodiscard]] bool skips_body() const {
-    if (path().empty() || path() != options.bodiless_path) return false;
+    const std::string_view without_parameters = path().substr(0, path().find(';'));
+    if (without_parameters.empty() || without_parameters != options.bodiless_path) return false;
     const auto announced = parser->content_length();
     return !announced || *announced > std::min(free_at - unparsed_at, options.max_body_bytes);
   }
