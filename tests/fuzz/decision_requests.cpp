@@ -23,9 +23,11 @@ bool is_accepted(const Read& read) {
 void look_up_keys(const CheckRequest& request) {
   static const AccountCache kNoKeys;
   check_bounds(request);
-  OfferedKeys offered;
-  offered.look_up(request, kNoKeys);
-  require(offered.known.empty(), "no credential makes up a key");
+  static const Policy kNoIssuers;
+  static TokenVerifier verifier(kNoIssuers, nullptr, system_now);
+  OfferedCredentials offered;
+  offered.look_up(request, kNoKeys, verifier);
+  require(offered.keys.empty(), "no credential makes up a key");
 }
 
 // NAME=VALUE&NAME=VALUE, as one descriptor.

@@ -21,6 +21,9 @@ struct Target {
 };
 
 Target rates();
+Target jwts();
+Target key_sets();
+Target hosts();
 Target addresses();
 Target forwarding();
 Target paths();
@@ -41,6 +44,9 @@ Target maxmind_databases();
 
 inline std::vector<Target> all_targets() {
   return {rates(),
+          jwts(),
+          key_sets(),
+          hosts(),
           addresses(),
           forwarding(),
           paths(),

@@ -4,6 +4,8 @@ import os
 import signal
 from contextlib import contextmanager
 
+import pytest
+
 from harness import wait_until
 from traffic import edge_config
 
@@ -42,3 +44,11 @@ def test_nothing_waits_for_it_and_the_edge_catches_up(wire, start_daemon):
     wait_until(lambda: daemon.request("GET", "/readyz").status == 200, "readiness")
     assert wire.attached()
     daemon.cli("reload")
+
+
+def test_a_start_does_not_wait_for_it_without_end(make_daemon):
+    daemon = make_daemon("api: {listen: ['127.0.0.1:$PORT']}\nclients: {proxies: ['file:pipe']}")
+    # The loader blocks in opening a pipe that nobody writes to, as on a hung mount.
+    os.mkfifo(daemon.folder / "pipe")
+    with pytest.raises(RuntimeError, match="has not answered"):
+        daemon.start()

@@ -2,20 +2,38 @@
 
 #include <boost/url/parse.hpp>
 
+#include "config/jwk_set.hpp"
 #include "config/pem.hpp"
 #include "config/sections.hpp"
+#include "geo/parser_process.hpp"
 
 namespace headgate::config {
 namespace {
 
 constexpr std::size_t kMaxJwtIssuers = 32;
 
+// A key set comes from the internet, so no privileged process parses one.
+void check_key_set(const std::string& file_name, const std::string& text) {
+  if (!parsers_are_isolated()) {
+    parse_jwk_set(text);
+    return;
+  }
+  run_isolated(
+      file_name,
+      [&text](ParserStream& stream) {
+        parse_jwk_set(text);
+        stream.send(std::string());
+      },
+      [](ParserStream& stream) { stream.receive<std::string>(); });
+}
+
 void read_key_source(const Mapping& keys, const Context& context, JwtIssuer& issuer) {
   const Value source = keys.require("keys", "name a JWKS file, or the issuer's https URL for it");
   if (source.text().find("://") == std::string_view::npos) {
     keys.forbid({"ca_file"}, "applies only to keys at a URL");
-    const std::string& text = context.file(source);
-    issuer.keys = source.parse([&](std::string_view) { return parse_jwk_set(text); });
+    issuer.keys_json = context.file(source);
+    source.parse(
+        [&](std::string_view name) { check_key_set(std::string(name), issuer.keys_json); });
     return;
   }
   const auto url = boost::urls::parse_uri(source.text());

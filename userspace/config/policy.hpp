@@ -11,7 +11,6 @@
 
 #include "config/edge_policy.hpp"
 #include "config/history_policy.hpp"
-#include "config/jwk_set.hpp"
 #include "model/limit.hpp"
 #include "model/records.hpp"
 #include "net/address_set.hpp"
@@ -30,7 +29,7 @@ enum class HeaderDialect : std::uint8_t { kDraft6, kDraft7, kDraft8, kXRateLimit
 struct JwtIssuer {
   std::string issuer;
   std::vector<std::string> audiences;  // empty: any
-  JwkSetPtr keys;                      // from a file; null with a URL
+  std::string keys_json;               // a file's, checked; empty with a URL
   std::string keys_url;
   std::string ca_pem;  // empty: the system's
   // The names of claims; empty when unset.

@@ -23,7 +23,13 @@ bool is_runnable(pid_t process) {
 }  // namespace
 
 LoaderCalls::LoaderCalls(Channel channel, pid_t loader)
-    : channel_(std::move(channel)), loader_(loader) {}
+    : channel_(std::move(channel)), loader_(loader) {
+  // Before there are threads, the caller blocks on the channel itself, and a stall ends the start.
+  channel_.while_blocked([this] {
+    if (started_) return;
+    if (const std::string why = stall(); !why.empty()) throw LoaderStalled(why);
+  });
+}
 
 void LoaderCalls::start() {
   started_ = true;

@@ -60,7 +60,6 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
       if (!address.unix_path.empty()) share_with_daemon_group(address.unix_path);
     }
   }
-  key_sets_.follow(loaded.policy->api.jwt);
   account_store_->watch_membership([this](const std::string& why_not) {
     why_not.empty() ? counters_.resume() : counters_.suspend(why_not);
   });
@@ -104,6 +103,7 @@ void Server::start() {
   log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
   save_tiers_for_next_run(database_, *policy_.get());
   restorer_.tick();
+  key_sets_.follow(policy_.get()->api.jwt);
   key_sets_.start();
   api_.start();
   workers_.start();

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/input_error.hpp"
+#include "config/jwk_set.hpp"
 #include "config/policy.hpp"
 #include "transport/http/http_client.hpp"
 

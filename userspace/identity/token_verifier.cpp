@@ -45,8 +45,11 @@ void TokenVerifier::take_up_changed_keys() {
   if (std::exchange(remote_version_, version) == version) return;
   keys_.clear();
   for (const JwtIssuer& issuer : policy_.api.jwt) {
-    const bool is_remote = !issuer.keys_url.empty() && remote_ != nullptr;
-    keys_.push_back(is_remote ? remote_->keys_at(issuer.keys_url) : issuer.keys);
+    if (issuer.keys_url.empty()) {
+      keys_.push_back(parse_jwk_set(issuer.keys_json));
+    } else {
+      keys_.push_back(remote_ != nullptr ? remote_->keys_at(issuer.keys_url) : nullptr);
+    }
   }
   newer_.clear();
   older_.clear();

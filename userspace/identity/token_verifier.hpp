@@ -8,6 +8,7 @@
 
 #include <boost/unordered/unordered_flat_map.hpp>
 
+#include "config/jwk_set.hpp"
 #include "identity/jwt.hpp"
 #include "model/decision.hpp"
 #include "model/records.hpp"

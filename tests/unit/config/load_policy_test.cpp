@@ -89,8 +89,9 @@ log: {level: warning, format: json}
   EXPECT_TRUE(policy->tiers.at("internal").unlimited);
   EXPECT_EQ(policy->tiers.size(), 5U);
   EXPECT_TRUE(policy->routes.at(0).exempt);
-  EXPECT_THAT(policy->routes.at(1), testing::FieldsAre("chat", ElementsAre("POST"), "", "chat",
-                                                       false, false, 5, testing::IsEmpty()));
+  EXPECT_THAT(policy->routes.at(1),
+              testing::FieldsAre("chat", ElementsAre("POST"), testing::IsEmpty(), "", "chat", false,
+                                 false, 5, testing::IsEmpty()));
   EXPECT_EQ(policy->bans->after.count, 7);
   EXPECT_THAT(policy->bans->durations, ElementsAre(5s, 24h));
   EXPECT_TRUE(policy->bans->ports.empty());
