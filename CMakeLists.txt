@@ -28,7 +28,7 @@ include(cmake/Headgate.cmake)
 add_subdirectory(bpf)
 # docs/internals/README.md says what each may include.
 foreach(module base net model geo config algorithms transport counters accounts identity limiter
-        abuse telemetry edge api replay daemon cli)
+        abuse telemetry history webhooks edge api replay daemon cli)
   add_subdirectory(userspace/${module})
 endforeach()
 add_subdirectory(packaging)

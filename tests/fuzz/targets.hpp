@@ -40,6 +40,7 @@ Target redis_replies();
 Target memcached_replies();
 Target grpc_connections();
 Target envoy_protobuf();
+Target history_blocks();
 Target maxmind_databases();
 
 inline std::vector<Target> all_targets() {

@@ -9,6 +9,10 @@ constexpr Flag kInterfaceFlag{"interface", 'i', "IFACE",
                               "Filter this interface, instead of edge.interfaces. Repeatable."};
 constexpr Flag kTierFlag{"tier", 0, "TIER", "The plan."};
 constexpr Flag kTenantFlag{"tenant", 0, "ID", "The account that the key belongs to."};
+constexpr Flag kFromFlag{
+    "from", 0, "DATE",
+    "The first day in UTC, as 2026-01-01, or an hour, as 2026-01-01T00:00+01:00."};
+constexpr Flag kToFlag{"to", 0, "DATE", "The last day, which is included, or the hour to stop at."};
 
 }  // namespace
 
@@ -65,6 +69,19 @@ std::span<const Command> commands() {
       {"usage", "SUBJECT",
        "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID or ip:ADDRESS.", usage},
       {"reset", "SUBJECT", "Give a subject its whole allowance back.", reset},
+      {"history",
+       "SUBJECT",
+       "Draw the use of a key, user or tenant over time, and what refused it.",
+       history,
+       {kFromFlag, kToFlag, {"by", 0, "PERIOD", "day, for 30 days by default, or hour, for 48."}}},
+      {"export",
+       "",
+       "Write everybody's use as CSV, for invoices.",
+       export_usage,
+       {kFromFlag,
+        kToFlag,
+        {"by", 0, "GROUP", "day splits the rows, and tenant sums them. Repeatable."},
+        {"partial", 0, "", "Go ahead even if this host may lack some of the use."}}},
       {"anomalies", "", "List the keys that are far above their normal rate.", anomalies},
       {"backup",
        "FILE",

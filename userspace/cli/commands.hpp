@@ -51,6 +51,8 @@ void restore(const Invocation& invocation);
 void fleet_join(const Invocation& invocation);
 void usage(const Invocation& invocation);
 void reset(const Invocation& invocation);
+void history(const Invocation& invocation);
+void export_usage(const Invocation& invocation);
 void anomalies(const Invocation& invocation);
 void explain(const Invocation& invocation);
 void replay(const Invocation& invocation);

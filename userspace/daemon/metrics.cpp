@@ -135,6 +135,20 @@ void expose_state(Exposition& out, const Snapshot& snapshot) {
   out.gauge("build_info", "The version that runs.").add(1, {{"version", HEADGATE_VERSION}});
 }
 
+void expose_reporting(Exposition& out, const Snapshot& snapshot) {
+  out.gauge("history_up", "Whether the usage history is being saved and shared.")
+      .add(snapshot.history.failure.empty());
+  out.gauge("history_disk_bytes", "What it takes on this host.").add(snapshot.history.disk_bytes);
+  out.counter("history_summed_total", "Requests whose unstored caller it had no room to name.")
+      .add(snapshot.history.summed_requests);
+  out.gauge("webhooks_waiting", "Events that have yet to be delivered.")
+      .add(snapshot.webhooks.waiting);
+  out.counter("webhooks_total", "Attempts to deliver an event, and events that were given up.")
+      .add(snapshot.webhooks.delivered, {{"result", "delivered"}})
+      .add(snapshot.webhooks.failed, {{"result", "failed"}})
+      .add(snapshot.webhooks.dropped, {{"result", "dropped"}});
+}
+
 }  // namespace
 
 std::string render_metrics(const Snapshot& snapshot) {
@@ -142,6 +156,7 @@ std::string render_metrics(const Snapshot& snapshot) {
   expose_edge(out, snapshot.edge);
   expose_decisions(out, snapshot);
   expose_state(out, snapshot);
+  expose_reporting(out, snapshot);
   return out.text();
 }
 

@@ -4,6 +4,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "accounts/open_account_store.hpp"
@@ -39,20 +40,23 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
       database_(paths.state_dir, loaded.policy->store.redis
                                      ? StateDatabase::OnDamage::kTakeFleetCopy
                                      : StateDatabase::OnDamage::kRefuse),
+      policy_(loaded.policy),
+      reporting_(paths.state_dir, policy_, account_cache_,
+                 [this] { return account_store_->failure(); }),
       account_store_(
           open_account_store(loaded.policy->store, database_, account_cache_, system_now)),
       counters_(loaded.policy->store, &database_, system_now),
-      policy_(loaded.policy),
       abuse_(policy_, account_cache_, *account_store_, system_now, &bans_thread_.loop()),
       workers_(loaded.policy->api.threads,
                {policy_, account_cache_, *account_store_, system_now, wall_clock_now, &key_sets_},
-               counters_, stats_, abuse_),
+               counters_, stats_, abuse_, reporting_),
       api_(loaded.policy->api, workers_.handles(), api_probes()),
       control_{.backend = *this,
                .policy = policy_,
                .anomalies = abuse_.anomalies,
                .account_cache = account_cache_,
                .account_store = *account_store_,
+               .history = reporting_.history,
                .worker = workers_.handles().front()},
       control_listeners_(control_, std::move(control_listener_), loaded.policy->admin) {
   for (const auto* addresses : {&loaded.policy->api.listen, &loaded.policy->admin.listen}) {
@@ -63,7 +67,10 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
   account_store_->watch_membership([this](const std::string& why_not) {
     why_not.empty() ? counters_.resume() : counters_.suspend(why_not);
   });
-  account_cache_.watch([this](std::span<const Prefix> changed) { loader_.note_changes(changed); });
+  account_cache_.watch([this](std::span<const Prefix> changed) {
+    loader_.note_changes(changed);
+    reporting_.webhook_sources.note_bans(changed, account_cache_, system_now());
+  });
   log_warnings(loader_.apply(*loaded.policy, account_cache_));
   policy_.set(loaded.policy, loader_.edge_allow());
   for (const Attachment& attachment : check_on_edge().attachments) {
@@ -83,6 +90,7 @@ void Server::start() {
     const Instant now = system_now();
     stats_.tick(now);
     abuse_.anomalies.tick(now);
+    reporting_.webhook_sources.note_anomalies(abuse_.anomalies);
     abuse_.unlisted_proxies.log_new(policy_.get()->clients.proxies, now);
   });
   upkeep_thread_.loop().every(kTick, [this] { counters_.save(); });
@@ -92,7 +100,9 @@ void Server::start() {
   // An import or a listing takes far more memory than its result.
   upkeep_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
-    if (loader_.is_behind(check_on_edge(kMonitorPatience)) && !catching_up_.exchange(true))
+    const EdgeReport report = check_on_edge(kMonitorPatience);
+    reporting_.webhook_sources.note_floods(report.floods.floods);
+    if (loader_.is_behind(report) && !catching_up_.exchange(true))
       post(ControlQueue::kReload, [this] { catch_up(); });
   });
 
@@ -105,6 +115,7 @@ void Server::start() {
   restorer_.tick();
   key_sets_.follow(policy_.get()->api.jwt);
   key_sets_.start();
+  reporting_.start();
   api_.start();
   workers_.start();
   for (LoopThread& thread : command_threads_) thread.start();
@@ -125,6 +136,7 @@ void Server::stop_threads() {
   for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
   api_.stop();
   workers_.stop();
+  reporting_.stop();
 }
 
 void Server::request_reload() {
@@ -177,6 +189,7 @@ std::optional<Warnings> Server::join_fleet(bool merge) {
   return account_store_->join(OwnRecords::kDrop, [this] {
     restorer_.discard();
     counters_.discard_quotas();
+    reporting_.history.leave_fleet();
   });
 }
 
@@ -280,6 +293,12 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
       .knows_callers = why_callers_are_unknown().empty(),
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   for (std::string& warning : key_sets_.warnings()) snapshot.warnings.push_back(std::move(warning));
+  snapshot.history = reporting_.history.health();
+  snapshot.webhooks = reporting_.webhooks.health();
+  // An outage of Redis is in the store's line already.
+  if (!snapshot.history.failure.empty() && account_store_->failure().empty())
+    snapshot.warnings.push_back(snapshot.history.failure);
+  std::ranges::copy(snapshot.webhooks.failures, std::back_inserter(snapshot.warnings));
   if (snapshot.store.up) snapshot.store.failure = account_store_->failure();
   snapshot.store.up = snapshot.store.failure.empty();
   const std::scoped_lock lock(mutex_);

@@ -73,10 +73,11 @@ class Server final : ControlBackend {
   LoopThread upkeep_thread_{"upkeep"};       // the disk
   LoopThread bans_thread_{"auto-bans"};      // the account store
   LoopThread monitor_thread_{"monitor"};     // the loader, briefly
-  std::array<LoopThread, 6> command_threads_{// by ControlQueue
+  std::array<LoopThread, 7> command_threads_{// by ControlQueue
                                              LoopThread("ctl-status"), LoopThread("ctl-lookups"),
                                              LoopThread("ctl-bans"),   LoopThread("ctl-accounts"),
-                                             LoopThread("ctl-bulk"),   LoopThread("ctl-reload")};
+                                             LoopThread("ctl-bulk"),   LoopThread("ctl-history"),
+                                             LoopThread("ctl-reload")};
   std::shared_mutex tiers_mutex_;  // a reload that removes a tier excludes changes of accounts
   std::atomic<bool> catching_up_ = false;
 
@@ -87,10 +88,11 @@ class Server final : ControlBackend {
 
   StateDatabase database_;
   AccountCache account_cache_;
+  ActivePolicy policy_;
+  Reporting reporting_;  // outlasts the account store, whose threads tell it of bans
   std::unique_ptr<ManagedAccountStore> account_store_;
   Counters counters_;
   Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_};  // on kBulk
-  ActivePolicy policy_;
   RemoteKeySets key_sets_{database_, system_now};
   DecisionStats stats_{started_at_};
   AbuseState abuse_;

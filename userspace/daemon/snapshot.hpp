@@ -10,7 +10,9 @@
 #include "counters/counters.hpp"
 #include "daemon/edge_report.hpp"
 #include "daemon/paths.hpp"
+#include "history/history.hpp"
 #include "telemetry/decision_stats.hpp"
+#include "webhooks/webhooks.hpp"
 
 namespace headgate {
 
@@ -33,6 +35,8 @@ struct Snapshot {
   AccountCache::Totals totals;
   CountersHealth store;
   bool knows_callers = true;
+  HistoryHealth history;
+  WebhooksHealth webhooks;
   ReloadCounts reloads;
   std::vector<std::string> warnings;
 };

@@ -16,9 +16,9 @@ unsigned usable_cpus() {
 }  // namespace
 
 Workers::Workers(unsigned count, const LimiterInputs& inputs, Counters& counters,
-                 DecisionStats& stats, AbuseState& abuse) {
+                 DecisionStats& stats, AbuseState& abuse, Reporting& reporting) {
   if (count == 0) count = usable_cpus();
-  while (workers_.size() < count) workers_.emplace_back(inputs, counters, stats, abuse);
+  while (workers_.size() < count) workers_.emplace_back(inputs, counters, stats, abuse, reporting);
 }
 
 void Workers::start() {

@@ -8,6 +8,7 @@
 #include "api/api.hpp"
 #include "base/loop_thread.hpp"
 #include "counters/counters.hpp"
+#include "daemon/reporting.hpp"
 #include "telemetry/decision_stats.hpp"
 
 namespace headgate {
@@ -17,7 +18,7 @@ class Workers {
  public:
   // A count of 0 means one for each CPU that the process may use.
   Workers(unsigned count, const LimiterInputs& inputs, Counters& counters, DecisionStats& stats,
-          AbuseState& abuse);
+          AbuseState& abuse, Reporting& reporting);
   ~Workers() { stop(); }
 
   void start();
@@ -27,10 +28,13 @@ class Workers {
 
  private:
   struct Worker {
-    Worker(const LimiterInputs& inputs, Counters& counters, DecisionStats& stats, AbuseState& abuse)
+    Worker(const LimiterInputs& inputs, Counters& counters, DecisionStats& stats, AbuseState& abuse,
+           Reporting& reporting)
         : store(counters.store_for(thread.loop())),
           detector(abuse, inputs.policy, inputs.account_cache, *store),
-          limiter(inputs, *store, {&stats.new_listener(), &detector}) {}
+          limiter(inputs, *store,
+                  {&stats.new_listener(), &detector, &reporting.history.new_listener(),
+                   &reporting.new_quota_watcher()}) {}
 
     LoopThread thread{"decide"};
     std::unique_ptr<CounterStore> store;

@@ -78,6 +78,10 @@ constexpr auto kControlRoutes = std::to_array<ControlRoute>({
     {"GET", "/v1/usage/", ControlQueue::kLookups, control_routes::show_usage},
     {"DELETE", "/v1/usage/", ControlQueue::kLookups, control_routes::reset_usage},
     {"GET", "/v1/anomalies", ControlQueue::kLookups, control_routes::list_anomalies},
+    {"GET", "/v1/history/", ControlQueue::kHistory, control_routes::show_history},
+    {"GET", "/v1/export", ControlQueue::kHistory, nullptr, control_routes::export_json},
+    {"GET", "/v1/export.csv", ControlQueue::kHistory, nullptr, control_routes::export_csv,
+     "text/csv; charset=utf-8"},
 });
 
 const ControlRoute& find_control_route(std::string_view method, std::string_view path) {

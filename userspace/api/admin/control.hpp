@@ -12,6 +12,8 @@
 
 namespace headgate {
 
+class History;
+
 // What the control routes work on.
 struct Control {
   ControlBackend& backend;
@@ -19,6 +21,7 @@ struct Control {
   const AnomalyDetector& anomalies;
   AccountCache& account_cache;
   ManagedAccountStore& account_store;
+  History& history;
   ApiWorker worker;
 };
 
@@ -69,6 +72,10 @@ json::value remove_ban(Control& control, const ControlCall& call);
 json::value show_usage(Control& control, const ControlCall& call);
 json::value reset_usage(Control& control, const ControlCall& call);
 json::value list_anomalies(Control& control, const ControlCall& call);
+
+json::value show_history(Control& control, const ControlCall& call);
+std::string export_json(Control& control, const ControlCall& call, std::string& body);
+std::string export_csv(Control& control, const ControlCall& call, std::string& body);
 
 }  // namespace control_routes
 }  // namespace headgate

@@ -19,6 +19,7 @@ enum class ControlQueue : std::uint8_t {
   kBans,      // the account store and the edge
   kAccounts,  // the last step of an import
   kBulk,      // their own size
+  kHistory,   // the disk, and Redis
   kReload,    // the edge's new tables
 };
 

@@ -14,10 +14,7 @@ namespace {
 
 bool query_flag(const ControlCall& call, std::string_view name, bool by_default) {
   const json::value query = call.query;
-  const auto text = JsonFields(query, {name}).text(name);
-  if (text && text != "true" && text != "false")
-    throw HttpError::invalid(fmt::format("{} must be true or false", name));
-  return text ? text == "true" : by_default;
+  return JsonFields(query, {name}).query_flag(name, by_default);
 }
 
 }  // namespace

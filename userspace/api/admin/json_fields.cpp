@@ -43,6 +43,13 @@ bool JsonFields::flag(std::string_view name) const {
   return value->get_bool();
 }
 
+bool JsonFields::query_flag(std::string_view name, bool by_default) const {
+  const auto word = text(name);
+  if (word && word != "true" && word != "false")
+    throw HttpError::invalid(fmt::format("{} must be true or false", name));
+  return word ? word == "true" : by_default;
+}
+
 const json::array& JsonFields::list(std::string_view name) const {
   const json::value* value = object_->if_contains(name);
   if (value == nullptr || !value->is_array())

@@ -21,6 +21,8 @@ class JsonFields {
   [[nodiscard]] std::string required_text(std::string_view name) const;
   // False if it is absent or null.
   [[nodiscard]] bool flag(std::string_view name) const;
+  // A parameter of a query, where it is the text "true" or "false".
+  [[nodiscard]] bool query_flag(std::string_view name, bool by_default) const;
   [[nodiscard]] const json::array& list(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return object_->contains(name); }
 

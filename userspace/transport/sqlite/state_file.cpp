@@ -35,12 +35,6 @@ bool has_bytes(const std::filesystem::path& path) {
   return std::filesystem::exists(path) && !std::filesystem::is_empty(path);
 }
 
-// As opposed to a lock, a lack of memory or a failing disk. Our own statements are refused only if
-// the schema has changed.
-bool means_damage(const Error& error) {
-  return error.code == SQLITE_CORRUPT || error.code == SQLITE_NOTADB || error.code == SQLITE_ERROR;
-}
-
 }  // namespace
 
 void create_private_file(const std::filesystem::path& path) {
@@ -91,7 +85,7 @@ StateFile::StateFile(const std::filesystem::path& path, bool is_fleet_copy) {
     checksum_->follow_changes();
     transaction.commit();
   } catch (const Error& error) {
-    if (means_damage(error)) throw DamagedFile(error.cause);
+    if (error.means_damage()) throw DamagedFile(error.cause);
     throw;
   }
   sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);

@@ -16,6 +16,10 @@ Error::Error(sqlite3* database)
       code(sqlite3_errcode(database)),
       cause(printable(sqlite3_errmsg(database))) {}
 
+bool Error::means_damage() const {
+  return code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR;
+}
+
 void throw_last_error(sqlite3* database) { throw Error(database); }
 
 std::int64_t query_integer(sqlite3* database, std::string_view sql) {

@@ -16,6 +16,10 @@ class Error : public std::runtime_error {
   // The connection's last error. what() has the file's name as well.
   explicit Error(sqlite3* database);
 
+  // As opposed to a lock, a lack of memory or a failing disk. Our own statements are refused only
+  // if the schema has changed.
+  [[nodiscard]] bool means_damage() const;
+
   int code;
   std::string cause;
 };

@@ -1,0 +1,1 @@
+headgate_test(history headgate_history headgate_webhooks)

@@ -1,0 +1,1 @@
+headgate_library(webhooks headgate_accounts headgate_http headgate_algorithms)
