@@ -63,6 +63,7 @@ inline std::vector<Target> all_targets() {
           redis_replies(),
           memcached_replies(),
           stored_bytes(),
+          history_blocks(),
           grpc_connections(),
           envoy_protobuf()};
 }

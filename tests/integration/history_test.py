@@ -186,10 +186,13 @@ def test_an_outage_and_an_empty_redis_lose_nothing(start_daemon, cleanup):
     fleet = [start_daemon(PLANS + store_section(redis.url)) for _ in range(2)]
     wait_until_in_step(*fleet)
     send_in_parallel(fleet, 100, user="ann", tier="pro")
+    ticket = fleet[0].check(user="ann", tier="pro").json["ticket"]
     redis.kill()
+    for daemon in fleet:
+        assert daemon.request("POST", "/v1/settle", {"ticket": ticket, "cost": 1001}).status == 200
     send_in_parallel(fleet, 100, user="ann", tier="pro")
     fleet[0].stop()
-    send_in_parallel([fleet[0].start()], 50, user="ann", tier="pro")
+    send_in_parallel([fleet[0].start()], 49, user="ann", tier="pro")
 
     refused = fleet[0].cli("export", *DAYS, check=False)
     assert (refused.returncode, refused.stdout, "--partial" in refused.stderr) == (1, "", True)
@@ -198,3 +201,6 @@ def test_an_outage_and_an_empty_redis_lose_nothing(start_daemon, cleanup):
 
     redis.start()
     wait_until(lambda: all(allowed(it) == {"user:ann": 250} for it in fleet), "the total")
+    for daemon in fleet:
+        assert export(daemon)[0]["cost"] == "1250"
+        assert daemon.cli_json("history", "user:ann")["total"]["cost"] == 1250

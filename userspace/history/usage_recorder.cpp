@@ -16,11 +16,17 @@ constexpr std::size_t kMaxThreadBytes = std::size_t{64} << 20;
 constexpr std::size_t kRowOverheadBytes = 160;
 constexpr std::int64_t kPartBytes = 1'000'000;
 constexpr std::int64_t kUsualOwnerBytes = 128;
+constexpr std::int64_t kMaxNamedSettlements = 100'000;  // in a day
 constexpr std::size_t kMaxOtherUnits = 64;
 constexpr std::size_t kMaxUnitBytes = 64;
 
 // With room above it for the parts.
 std::int64_t new_writer() { return static_cast<std::int64_t>(random_u64() >> 2); }
+
+std::string_view without_ticket(std::string_view packed) {
+  packed.remove_suffix(UsageOwner::unpack(packed).value_or(UsageOwner{}).ticket.size());
+  return packed;
+}
 
 }  // namespace
 
@@ -126,14 +132,16 @@ void UsageRecorder::gather(Hour hour, const UsageTable& table, const HistoryPoli
     other_units_.clear();
   }
   Day& day = entry->second;
-  for (const auto& [owner, amounts] : table) {
+  for (const auto& [packed, amounts] : table) {
+    std::string_view owner = packed;
+    if (without_ticket(owner) != owner && ++day.named_settlements > kMaxNamedSettlements)
+      owner = without_ticket(owner);
     const std::optional<std::string> summed = summary_owner(owner);
-    const std::string& in_summary = summed ? *summed : owner;
-    unwritten_[{SegmentKind::kHourSummary, hour,
-                *writer_for(in_summary, day.summary, std::nullopt)}][in_summary]
-        .add(amounts);
+    const std::string_view in_summary = summed ? *summed : owner;
+    const std::int64_t part = *writer_for(in_summary, day.summary, std::nullopt);
+    unwritten_[{SegmentKind::kHourSummary, hour, part}][in_summary].add(amounts);
     if (!summed) continue;
-    if (const auto writer = writer_for(owner, day.detail, policy.max_unstored)) {
+    if (const auto writer = writer_for(without_ticket(owner), day.detail, policy.max_unstored)) {
       UsageTable& detail = unwritten_[{SegmentKind::kHourDetail, hour, *writer}];
       detail[owner].add(amounts);
       detail[*summed].add(amounts, -1);

@@ -64,6 +64,7 @@ class UsageRecorder {
   struct Day {
     Parts summary;
     Parts detail;
+    std::int64_t named_settlements = 0;
   };
 
   [[nodiscard]] std::optional<std::string> summary_owner(std::string_view packed) const;

@@ -37,6 +37,23 @@ std::vector<HistoryFile::Span> spans_of(const UsageQuery& query, bool may_use_da
   return spans;
 }
 
+// Reads blocks, and passes over a settlement that another host has booked too.
+class BlockReader {
+ public:
+  // False if it is damaged.
+  template <typename Visit>
+  bool read(SegmentKind kind, std::string_view block, const Visit& visit) {
+    return visit_block(block, [&](std::string_view packed, const UsageAmounts& amounts) {
+      const UsageOwner owner = UsageOwner::unpack(packed).value_or(UsageOwner{});
+      if (owner.ticket.empty() || settlements_.emplace(is_detail(kind), packed).second)
+        visit(owner, amounts);
+    });
+  }
+
+ private:
+  std::set<std::pair<bool, std::string>> settlements_;
+};
+
 }  // namespace
 
 Hour first_hour_kept(const HistoryFile& file, const HistoryPolicy& policy, Instant now,
@@ -48,13 +65,15 @@ Hour first_hour_kept(const HistoryFile& file, const HistoryPolicy& policy, Insta
 
 SubjectHistory history_of_subject(const UsageQuery& query, std::string_view subject, bool by_day) {
   SubjectHistory history;
-  query.file.scan(spans_of(query, by_day), [&](SegmentKind, Hour start, std::string_view block) {
-    history.damaged |= !visit_block(block, [&](std::string_view packed, const UsageAmounts& row) {
-      const UsageOwner owner = UsageOwner::unpack(packed).value_or(UsageOwner{});
-      if (owner.key == subject || owner.user == subject || owner.tenant == subject)
-        history.periods[by_day ? Hour(std::chrono::floor<days>(start)) : start].add(row);
-    });
-  });
+  BlockReader reader;
+  query.file.scan(
+      spans_of(query, by_day), [&](SegmentKind kind, Hour start, std::string_view block) {
+        history.damaged |=
+            !reader.read(kind, block, [&](const UsageOwner& owner, const UsageAmounts& row) {
+              if (owner.key == subject || owner.user == subject || owner.tenant == subject)
+                history.periods[by_day ? Hour(std::chrono::floor<days>(start)) : start].add(row);
+            });
+      });
   return history;
 }
 
@@ -62,8 +81,8 @@ UsageExport::UsageExport(const UsageQuery& query, ExportGrouping grouping) : gro
   UsageTable table;
   Hour day;
   std::string regrouped;
-  const RowVisitor add = [&](std::string_view packed, const UsageAmounts& amounts) {
-    const UsageOwner owner = UsageOwner::unpack(packed).value_or(UsageOwner{});
+  BlockReader reader;
+  const auto add = [&](const UsageOwner& owner, const UsageAmounts& amounts) {
     std::string_view subject = owner.key.empty() ? owner.user : owner.key;
     if (subject.empty() || (grouping.by_tenant && !owner.tenant.empty())) subject = owner.tenant;
     UsageOwner{.key = subject, .tenant = owner.tenant, .tier = owner.tier}.pack(regrouped);
@@ -76,7 +95,7 @@ UsageExport::UsageExport(const UsageQuery& query, ExportGrouping grouping) : gro
     if (rows_ > kMaxStoredRows)
       throw InputError(fmt::format("the export has over {} rows", kMaxStoredRows),
                        "ask for fewer days at a time");
-    damaged_ |= !visit_block(block, add);
+    damaged_ |= !reader.read(kind, block, add);
   });
   close_group(day, table);
 }

@@ -320,20 +320,20 @@ void RateLimiter::settle(const SettleRequest& request, std::function<void(Settle
   const auto pending =
       std::make_shared<PendingSettlement>(state_->current_rules(), std::move(ticket), request);
   State& state = *state_;
-  state.counters.settle(pending->settlement,
-                        [&state, pending, done = std::move(done)](SettlementResult result) {
-                          switch (result.outcome) {
-                            case SettlementResult::Outcome::kApplied:
-                              meter_settlement(pending->ticket, pending->use, state.listeners);
-                              if (!pending->rules->policy->webhooks.empty())
-                                state.emit_counters_after(pending->settlement, pending);
-                              return done(SettleResult::kSettled);
-                            case SettlementResult::Outcome::kAlreadySettled:
-                              return done(SettleResult::kAlreadySettled);
-                            case SettlementResult::Outcome::kUnavailable:
-                              return done(SettleResult::kUnavailable);
-                          }
-                        });
+  state.counters.settle(
+      pending->settlement, [&state, pending, done = std::move(done)](SettlementResult result) {
+        switch (result.outcome) {
+          case SettlementResult::Outcome::kApplied:
+            meter_settlement(pending->ticket, pending->use, result.degraded, state.listeners);
+            if (!pending->rules->policy->webhooks.empty())
+              state.emit_counters_after(pending->settlement, pending);
+            return done(SettleResult::kSettled);
+          case SettlementResult::Outcome::kAlreadySettled:
+            return done(SettleResult::kAlreadySettled);
+          case SettlementResult::Outcome::kUnavailable:
+            return done(SettleResult::kUnavailable);
+        }
+      });
 }
 
 void RateLimiter::describe(const CheckRequest& request, Decided done) {

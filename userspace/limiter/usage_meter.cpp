@@ -36,9 +36,9 @@ void list_causes_of_refusal(const Decision& decision, std::vector<std::string_vi
   }
 }
 
-void book_to_owners(const MeteredUse& use, UsageEvent event,
+void book_to_owners(std::span<const std::string> owners, UsageEvent event,
                     std::span<DecisionListener* const> listeners) {
-  for (const std::string& owner : use.owners) {
+  for (const std::string& owner : owners) {
     event.owner = owner;
     for (DecisionListener* listener : listeners) listener->on_usage(event);
   }
@@ -91,10 +91,10 @@ void UsageMeter::finish(const Decision& decision, std::span<DecisionListener* co
     list_causes_of_refusal(decision, refused_by_);
     event.refused_by = refused_by_;
   }
-  book_to_owners(use_, event, listeners);
+  book_to_owners(use_.owners, event, listeners);
 }
 
-void meter_settlement(const Ticket& ticket, const MeteredUse& settled,
+void meter_settlement(const Ticket& ticket, const MeteredUse& settled, bool unchecked,
                       std::span<DecisionListener* const> listeners) {
   std::vector<UnitAmount> changes;
   for (const auto& [unit, amount] : settled.units) {
@@ -103,9 +103,12 @@ void meter_settlement(const Ticket& ticket, const MeteredUse& settled,
     if (change != 0) changes.push_back({unit, change});
   }
   const std::int64_t cost = settled.cost - ticket.use.cost;
-  if (cost != 0 || !changes.empty())
-    book_to_owners(ticket.use, {.at = ticket.charged_at, .cost = cost, .units = changes},
-                   listeners);
+  if (cost == 0 && changes.empty()) return;
+  std::vector<std::string> owners = ticket.use.owners;
+  if (unchecked) {
+    for (std::string& owner : owners) owner += TicketNumber{ticket.issuer, ticket.serial}.id();
+  }
+  book_to_owners(owners, {.at = ticket.charged_at, .cost = cost, .units = changes}, listeners);
 }
 
 }  // namespace headgate

@@ -34,8 +34,8 @@ class UsageMeter {
   std::vector<UnitAmount> units_;
 };
 
-// Books what a settlement has changed.
-void meter_settlement(const Ticket& ticket, const MeteredUse& settled,
+// Books what a settlement has changed. If it is `unchecked`, another host may have taken it too.
+void meter_settlement(const Ticket& ticket, const MeteredUse& settled, bool unchecked,
                       std::span<DecisionListener* const> listeners);
 
 }  // namespace headgate

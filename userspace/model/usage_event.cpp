@@ -7,6 +7,7 @@ namespace headgate {
 void UsageOwner::pack(std::string& out) const {
   out.clear();
   for (const std::string_view part : {key, user, tenant, tier}) append_sized(out, part);
+  out += ticket;
 }
 
 std::optional<UsageOwner> UsageOwner::unpack(std::string_view packed) {
@@ -16,7 +17,8 @@ std::optional<UsageOwner> UsageOwner::unpack(std::string_view packed) {
     if (!text) return std::nullopt;
     *part = *text;
   }
-  return packed.empty() ? std::optional(owner) : std::nullopt;
+  owner.ticket = packed;
+  return owner;
 }
 
 }  // namespace headgate

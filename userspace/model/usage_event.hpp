@@ -16,8 +16,10 @@ struct UsageOwner {
   std::string_view user;
   std::string_view tenant;
   std::string_view tier;
+  // Names a settlement that the store could not check, so that it counts once if two hosts took it.
+  std::string_view ticket;
 
-  // As one text, which tickets and the history store.
+  // As one text, which tickets and the history store. It ends with `ticket`, as that is.
   void pack(std::string& out) const;
   static std::optional<UsageOwner> unpack(std::string_view packed);
 };
