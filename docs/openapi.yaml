@@ -40,6 +40,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Allowance"}
         "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "429": {$ref: "#/components/responses/Refused"}
         "503": {$ref: "#/components/responses/Unavailable"}
         default: {$ref: "#/components/responses/Problem"}
@@ -113,14 +114,17 @@ paths:
             X-RateLimit-Reset: {$ref: "#/components/headers/ResetAt"}
         "400": {$ref: "#/components/responses/Invalid"}
         "403":
-          description: With `deny_status=403`, a 429 or 503 without its body.
+          description: >-
+            The key has expired, or it or its tenant is suspended. With `deny_status=403`, any
+            refusal, in two headers and without a body.
+          content:
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Refusal"}
           headers:
             Headgate-Status:
-              required: true
               description: The status for the client.
-              schema: {type: integer, enum: [429, 503]}
+              schema: {type: integer, enum: [403, 429, 503]}
             Headgate-Problem:
-              required: true
               description: The body for the client, a Refusal on one line.
               schema: {type: string}
             Retry-After: {$ref: "#/components/headers/RetryAfter"}
@@ -161,6 +165,7 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Standing"}
         "400": {$ref: "#/components/responses/Invalid"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "429":
           $ref: "#/components/responses/Refused"
           description: The address is banned, or has tried too many unknown keys.
@@ -260,6 +265,11 @@ components:
         X-RateLimit-Limit: {$ref: "#/components/headers/Limit"}
         X-RateLimit-Remaining: {$ref: "#/components/headers/Remaining"}
         X-RateLimit-Reset: {$ref: "#/components/headers/ResetAt"}
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/Refusal"}
+    Forbidden:
+      description: The key has expired, or it or its tenant is suspended.
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Refusal"}
@@ -421,10 +431,13 @@ components:
             - https://iana.org/assignments/http-problem-types#quota-exceeded
             - https://iana.org/assignments/http-problem-types#abnormal-usage-detected
             - https://iana.org/assignments/http-problem-types#temporary-reduced-capacity
+            - about:blank
         title: {type: string}
-        status: {enum: [429, 503]}
+        status: {enum: [403, 429, 503]}
         detail: {type: string}
-        error: {enum: [rate_limit_exceeded, banned, store_unavailable]}
+        error:
+          enum:
+            [rate_limit_exceeded, banned, store_unavailable, key_expired, key_suspended, tenant_suspended]
         violated-policies:
           type: array
           items: {type: string}

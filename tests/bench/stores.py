@@ -100,11 +100,14 @@ def key_import(report: Report) -> None:
             cpu_s = sum(os.times()[2:4]) - children_s + cpu_seconds(daemon.pid)
             require(daemon.metric("headgate_keys") == MILLION, "keys are missing")
             require(daemon.check(api_key=last_secret).json["tier"] == "pro", "a key is unknown")
+            daemon.cli("key", "import", daemon.folder / "keys.csv")
             return {"s": seconds, "CPU s": cpu_s, "MB at the peak": peak_megabytes(daemon)}
 
     subjects = {"SQLite": lambda: one_round(False), "Redis": lambda: one_round(True)}
     for name, figures in report.compare("Importing a million keys", subjects).items():
         report.result(f"seconds, into {name}", figures["s"], at_most=30)
+        peak_mb = figures["MB at the peak"]
+        report.result(f"MB at the peak of two imports, into {name}", peak_mb, at_most=400)
 
 
 def spreading(report: Report) -> None:

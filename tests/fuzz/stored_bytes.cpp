@@ -1,4 +1,5 @@
 // What comes back from Redis or the disk.
+#include "accounts/account_terms.hpp"
 #include "accounts/record_batch.hpp"
 #include "counters/packing.hpp"
 #include "fuzz/targets.hpp"
@@ -49,7 +50,11 @@ Target stored_bytes() {
   const Prefix client = *parse_prefix("192.0.2.1");
   RecordBatch batch;
   batch.put(ApiKey{.id = "acme-ci", .tier = "pro", .tenant = "acme"});
-  batch.put(Tenant{"acme", "pro"});
+  AccountTerms terms;
+  terms.limits.push_back({"quota", "8/s", 8, {std::chrono::seconds(1)}});
+  terms.old_secrets.emplace_back();
+  terms.cycle_start = std::chrono::year(2026) / 1 / 15;
+  batch.put(Tenant{"acme", "pro", terms.packed()});
   batch.put(Ban{.target = client, .reason = "scraping"}, Instant());
   batch.put(Promotion{client, "pro", "key:acme-ci"});
   std::string counter;

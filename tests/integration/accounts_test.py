@@ -59,7 +59,8 @@ def test_use_carries_over_a_change_of_tier(daemon):
 def test_a_key_without_a_tier_follows_its_tenant(daemon):
     secret = daemon.cli_json("key", "add", "--tenant", "a/b c")["secret"]
     daemon.cli("tenant", "set", "a/b c", "--tier", "pro")
-    assert daemon.cli_json("tenant", "list") == {"tenants": [{"id": "a/b c", "tier": "pro"}]}
+    (tenant,) = daemon.cli_json("tenant", "list")["tenants"]
+    assert (tenant["id"], tenant["tier"]) == ("a/b c", "pro")
     assert daemon.check(api_key=secret).json["tier"] == "pro"
     daemon.cli("tenant", "remove", "a/b c")
     assert daemon.check(api_key=secret).json["tier"] == "free"
@@ -76,10 +77,10 @@ def test_a_removed_key_counts_as_no_key(daemon):
     [
         ("key add --tier gold", 2, 'unknown tier "gold"; the tiers are anonymous'),
         ("key add --id taken", 1, "taken"),
-        ("key set taken", 2, "give a tier, a tenant or both"),
+        ("key set taken", 2, "give a tier, a tenant, an expiry"),
         ("key set absent --tier pro", 1, 'there is no key "absent"'),
         ("key remove absent", 1, 'there is no key "absent"'),
-        ("tenant set acme", 2, "tier is missing"),
+        ("tenant set acme", 2, "give a tier, a limit"),
         ("tenant remove absent", 1, 'there is no tenant "absent"'),
         ("usage alice", 2, "key:ID"),
     ],
@@ -201,13 +202,6 @@ def test_a_short_secret_needs_force(daemon, secret):
     assert daemon.control("PATCH", "/v1/keys", request | {"force": True}).status == 200
     assert import_keys(daemon, text, "--force").returncode == 0
     assert daemon.check(api_key=secret).json["tier"] == "pro"
-
-
-def test_a_key_that_expires_later_needs_force(daemon):
-    text = "key,tier,expires_at\nlong-enough-secret-a,pro,2099-01-01T00:00:00Z\n"
-    assert ("no expiry" in import_keys(daemon, text).stderr, listed(daemon)) == (True, [])
-    assert "expire later: 1" in import_keys(daemon, text, "--force").stderr
-    assert len(listed(daemon)) == 1
 
 
 def test_a_secret_in_the_wrong_place_is_not_repeated(daemon):

@@ -71,11 +71,12 @@ def test_the_documented_acl_user_can_do_everything_over_tls(
         password_file="password",
         ca_file=certificates / "localhost.crt",
     )
-    # Large enough to go in chunks; imported four times, to have the log rewritten.
+    # Large enough to go in chunks; changed four times, to have the log rewritten.
     keys = "key,tier\n" + "".join(f"secret-{number:012},pro\n" for number in range(6000))
-    daemon = start_daemon(store, files={"password": PASSWORD + "\n", "keys.csv": keys})
+    daemon = start_daemon(store, files={"password": PASSWORD + "\n"})
     wait_until_in_step(daemon)
-    for _ in range(4):
+    for tier in "free", "pro", "free", "pro":
+        (daemon.folder / "keys.csv").write_text(keys.replace("pro", tier))
         daemon.cli("key", "import", daemon.folder / "keys.csv")
     answer = daemon.check(user="u", request_id="r").json
     assert (

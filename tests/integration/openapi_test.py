@@ -51,7 +51,7 @@ class Auditor:
         self.seen.add((path, method.lower(), status))
         described = responses.get(status, responses["default"])
         self.check_headers(answer, described.get("headers", {}))
-        if "content" not in described:
+        if "content" not in described or "Headgate-Problem" in answer.headers:
             assert answer.body == b""
             return answer
         media_type = answer.headers.get_content_type()
@@ -96,6 +96,10 @@ def test_every_answer_is_described_and_every_description_occurs(start_daemon):
         ask_everything(auditor, daemon)
         secret = daemon.cli("key", "add").stdout.strip()
         auditor.ask(daemon, "GET", "/v1/rate-limit", headers={"X-API-Key": secret})
+        expired = daemon.cli("key", "add", "--expires", "2020-01-01").stdout.strip()
+        auditor.ask(daemon, "POST", "/v1/check", {"api_key": expired})
+        for path in "/v1/auth", "/v1/auth?deny_status=403", "/v1/rate-limit":
+            auditor.ask(daemon, "GET", path, headers={"X-API-Key": expired})
 
     store = f"store: {{url: 'redis://127.0.0.1:{free_port()}', max_memory: 1MB, on_failure: %s}}"
     daemon = start_daemon(CONFIG % "draft-7" + store % "local")

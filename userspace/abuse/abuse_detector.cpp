@@ -69,7 +69,8 @@ void AbuseDetector::watch_for_ban(const DecisionEvent& event) {
   });
   if (decision.result == Result::kRefused && (decision.anonymous || by_address))
     return count_strike(event);
-  if (decision.anonymous || event.client->behind_proxy ||
+  // A key that no longer works must not shield its address.
+  if (decision.anonymous || decision.result == Result::kForbidden || event.client->behind_proxy ||
       !marked_as_known_.is_due(std::hash<std::string_view>()(event.client_subject), event.at,
                                kKnownUseRenewal))
     return;

@@ -6,6 +6,7 @@
 #include <array>
 #include <utility>
 
+#include "accounts/promotion_rules.hpp"
 #include "net/host_addresses.hpp"
 
 namespace headgate {
@@ -105,6 +106,9 @@ void AutoBanQueue::promote(std::vector<Promotion> customers, const PromotionPoli
   std::map<std::string, std::vector<Promotion>> held_by_caller;
   std::vector<Promotion> changes;
   for (Promotion& found : customers) {
+    found.expires_at =
+        std::min(found.expires_at, latest_end_of_promotion(found.caller, account_cache_));
+    if (found.expires_at <= now) continue;
     const auto [entry, is_new] = held_by_caller.try_emplace(found.caller);
     std::vector<Promotion>& held = entry->second;
     if (is_new) held = account_cache_.promotions_of(found.caller, now);

@@ -1,5 +1,6 @@
 #include "accounts/account_cache.hpp"
 
+#include <spdlog/spdlog.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -12,8 +13,9 @@
 #include <boost/unordered/unordered_flat_map.hpp>
 
 #include "accounts/cache_lock.hpp"
-#include "accounts/key_table.hpp"
 #include "base/random.hpp"
+#include "base/text.hpp"
+#include "base/time_zone.hpp"
 
 namespace headgate {
 namespace {
@@ -35,6 +37,25 @@ class CacheHash {
 
 template <class Key, class Value>
 using CacheMap = boost::unordered_flat_map<Key, Value, CacheHash, std::equal_to<>>;
+
+// Every decision for a tenant reads its terms, so they are held unpacked.
+struct CachedTenant {
+  std::string tier;
+  std::unique_ptr<AccountTerms> terms;  // null if there are none
+
+  explicit CachedTenant(const Tenant& tenant) : tier(tenant.tier) {
+    if (tenant.terms.empty()) return;
+    terms = std::make_unique<AccountTerms>(tenant.terms);
+    terms->zone = TimeZone::find(terms->timezone);
+    if (terms->zone == nullptr && !terms->timezone.empty())
+      spdlog::warn("this host lacks the time zone {} of the tenant {}: install or update tzdata",
+                   quote(terms->timezone), quote(tenant.id));
+  }
+
+  [[nodiscard]] Tenant as_tenant(const std::string& id) const {
+    return {id, tier, terms ? terms->packed() : ""};
+  }
+};
 
 // The bans of one kind, manual or automatic.
 class BanTable {
@@ -130,7 +151,7 @@ struct AccountCache::Tables {
   KeyTable keys;
 
   std::mutex mutex;  // for all below
-  CacheMap<std::string, std::string> tenants;
+  CacheMap<std::string, CachedTenant> tenants;
   BanTable manual_bans;
   BanTable automatic_bans;
   PromotionTable promotions;
@@ -185,7 +206,23 @@ std::optional<std::string> AccountCache::tier_of_tenant(std::string_view id) con
   const auto lock = tables_->readers.read();
   const auto found = tables_->tenants.find(id);
   if (found == tables_->tenants.end()) return std::nullopt;
-  return found->second;
+  return found->second.tier;
+}
+
+std::optional<Tenant> AccountCache::tenant_by_id(std::string_view id) const {
+  const auto lock = tables_->readers.read();
+  const auto found = tables_->tenants.find(id);
+  if (found == tables_->tenants.end()) return std::nullopt;
+  return found->second.as_tenant(found->first);
+}
+
+void AccountCache::read_terms_of_tenant(std::string_view id, AccountTerms& terms) const {
+  const auto lock = tables_->readers.read();
+  const auto found = tables_->tenants.find(id);
+  if (found != tables_->tenants.end() && found->second.terms)
+    terms = *found->second.terms;
+  else
+    terms.clear();
 }
 
 std::optional<Ban> AccountCache::ban_covering(Address address, Instant now) const {
@@ -232,25 +269,25 @@ std::vector<std::string> AccountCache::promoted_tiers() const {
   return tables_->promoted_tiers;
 }
 
-void AccountCache::visit_keys(const std::function<void(const KeyChange&)>& visit) const {
-  auto lock = tables_->readers.read();
-  const KeyTable keys = tables_->keys;
-  lock.unlock();
-  keys.visit_all(visit);
+KeyTable AccountCache::key_snapshot() const {
+  const auto lock = tables_->readers.read();
+  return tables_->keys;
 }
 
-std::vector<ApiKey> AccountCache::keys(std::string_view after_id, std::size_t at_most) const {
-  auto lock = tables_->readers.read();
-  const KeyTable keys = tables_->keys;
-  lock.unlock();
-  return keys.page(after_id, at_most);
+void AccountCache::visit_keys(const std::function<void(const KeyChange&)>& visit) const {
+  key_snapshot().visit_all(visit);
+}
+
+std::vector<ApiKey> AccountCache::keys(std::string_view after_id, std::size_t at_most,
+                                       const KeyTable::Filter& filter) const {
+  return key_snapshot().page(after_id, at_most, filter);
 }
 
 std::vector<Tenant> AccountCache::tenants() const {
   std::vector<Tenant> tenants;
   {
     const std::scoped_lock lock(tables_->mutex);
-    for (const auto& [id, tier] : tables_->tenants) tenants.push_back({id, tier});
+    for (const auto& [id, tenant] : tables_->tenants) tenants.push_back(tenant.as_tenant(id));
   }
   std::ranges::sort(tenants, {}, &Tenant::id);
   return tenants;
@@ -346,9 +383,10 @@ void AccountCache::put_keys(std::span<const ApiKey> keys) {
 }
 
 void AccountCache::put_tenant(const Tenant& tenant) {
+  CachedTenant cached(tenant);
   const std::scoped_lock lock(tables_->mutex);
   const std::scoped_lock exclusive(tables_->readers);
-  tables_->tenants.insert_or_assign(tenant.id, tenant.tier);
+  tables_->tenants.insert_or_assign(tenant.id, std::move(cached));
 }
 
 void AccountCache::remove_tenant(std::string_view id) {

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "accounts/account_terms.hpp"
+#include "accounts/key_table.hpp"
 #include "model/records.hpp"
 
 namespace headgate {
@@ -22,9 +24,13 @@ class AccountCache {
   AccountCache();
   ~AccountCache();
 
+  // Also by an old secret; end_of_secret() says whether that still works.
   [[nodiscard]] std::optional<ApiKey> key_by_secret(const SecretHash& hash) const;
   [[nodiscard]] std::optional<ApiKey> key_by_id(std::string_view id) const;
   [[nodiscard]] std::optional<std::string> tier_of_tenant(std::string_view id) const;
+  [[nodiscard]] std::optional<Tenant> tenant_by_id(std::string_view id) const;
+  // Empty terms for a tenant that is not stored.
+  void read_terms_of_tenant(std::string_view id, AccountTerms& terms) const;
   // Of the bans in force that cover the address, the one that lasts longest.
   [[nodiscard]] std::optional<Ban> ban_covering(Address address, Instant now) const;
   [[nodiscard]] std::optional<Ban> manual_ban_covering(Address address, Instant now) const;
@@ -38,10 +44,12 @@ class AccountCache {
   [[nodiscard]] std::vector<std::string> promoted_tiers() const;
   [[nodiscard]] std::uint64_t promoted_tiers_version() const { return promoted_tiers_version_; }
 
+  [[nodiscard]] KeyTable key_snapshot() const;
   // The keys of one moment, in order of id. It holds no lock meanwhile.
   void visit_keys(const std::function<void(const KeyChange&)>& visit) const;
   // In order of id, starting after `after_id`.
-  [[nodiscard]] std::vector<ApiKey> keys(std::string_view after_id, std::size_t at_most) const;
+  [[nodiscard]] std::vector<ApiKey> keys(std::string_view after_id, std::size_t at_most,
+                                         const KeyTable::Filter& filter = {}) const;
   [[nodiscard]] std::vector<Tenant> tenants() const;
   [[nodiscard]] std::vector<Ban> bans(Instant now) const;
   [[nodiscard]] std::vector<Promotion> promotions(Instant now) const;

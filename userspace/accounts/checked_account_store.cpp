@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "accounts/promotion_rules.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -26,8 +27,16 @@ void require_room(std::size_t held, std::size_t added, std::size_t most, std::st
                                 quote_unless_secret(other_id)));
 }
 
-// In order of id. Throws if two of the keys share an id or a secret.
-RecordBatch pack_distinct_keys(const KeyList& keys, Instant now) {
+bool is_held_already(const KeyChange& key, const KeyTable& table) {
+  const std::optional<ApiKey> held = table.by_id(key.id);
+  return held && !key.removed && held->secret_hash == key.secret_hash && held->tier == key.tier &&
+         held->tenant == key.tenant && held->terms == key.terms;
+}
+
+// In order of id, and without those that `based_on` has just so. Throws if two of the keys share an
+// id or a secret.
+RecordBatch pack_distinct_keys(const KeyList& keys, const std::optional<KeyTable>& based_on,
+                               Instant now) {
   std::vector<std::uint32_t> order(keys.size());
   std::iota(order.begin(), order.end(), 0);
   const auto secret_of = [&](std::uint32_t index) { return keys[index].secret_hash; };
@@ -48,7 +57,7 @@ RecordBatch pack_distinct_keys(const KeyList& keys, Instant now) {
     const KeyChange key = keys[index];
     if (key.removed)
       batch.remove(RecordKind::kKey, key.id, now);
-    else
+    else if (!based_on || !is_held_already(key, *based_on))
       batch.put(key);
   }
   return batch;
@@ -80,21 +89,24 @@ void CheckedAccountStore::change(AccountChanges changes) {
   constexpr std::size_t kKeysWorthTrimming = 100'000;
   require_room(0, changes.keys.size(), kMaxKeys, "keys");
   const Instant now = clock_();
-  std::vector<Promotion> ended;
+  std::vector<Promotion> ended = promotions_ended_by(changes.tenants, account_cache_, now);
   if (account_cache_.sizes().promotions != 0) {
     for (std::size_t index = 0; index < changes.keys.size(); ++index)
-      std::ranges::move(promotions_ended_by(changes.keys[index], now), std::back_inserter(ended));
+      std::ranges::move(promotions_ended_by(changes.keys[index], account_cache_, now),
+                        std::back_inserter(ended));
   }
-  RecordBatch batch = pack_distinct_keys(std::exchange(changes.keys, {}), now);
+  RecordBatch batch = pack_distinct_keys(std::exchange(changes.keys, {}), changes.based_on, now);
   // The list's memory goes back before the account cache's new table takes more.
   if (batch.count() > kKeysWorthTrimming) malloc_trim(0);
   for (const Tenant& tenant : changes.tenants) batch.put(tenant);
   for (const Ban& ban : changes.bans) batch.put(ban, now);
   for (const Promotion& promotion : ended) batch.remove(promotion);
-  if (batch.count() == 0) return;
+  // Keys were left out for being as this host has them, which says little if it is cut off.
+  if (batch.count() == 0) return changes.based_on ? catch_up() : void();
 
   const bool only_keys = changes.tenants.empty() && changes.bans.empty() && ended.empty();
   commit(batch, only_keys ? Change::kKeys : Change::kEverything, [&] {
+    if (changes.based_on) check_unchanged_since(*changes.based_on, batch);
     check_keys(batch);
     const auto new_tenants = std::ranges::count_if(changes.tenants, [&](const Tenant& tenant) {
       return !account_cache_.tier_of_tenant(tenant.id);
@@ -105,16 +117,54 @@ void CheckedAccountStore::change(AccountChanges changes) {
   });
 }
 
-// A promotion was earned in one tier, which is the key's own or else its tenant's.
-std::vector<Promotion> CheckedAccountStore::promotions_ended_by(const KeyChange& key,
-                                                                Instant now) const {
-  std::vector<Promotion> promotions =
-      account_cache_.promotions_of(fmt::format("key:{}", key.id), now);
-  if (promotions.empty() || key.removed) return promotions;
-  const auto held = account_cache_.key_by_id(key.id);
-  if (held && held->tier == key.tier && (!key.tier.empty() || held->tenant == key.tenant))
-    promotions.clear();
-  return promotions;
+void CheckedAccountStore::catch_up() {
+  commit({}, Change::kTenants, [] { return false; });
+}
+
+// Compare-and-swap: the check sees the fleet's latest, and nothing comes between it and the write.
+std::optional<ApiKey> CheckedAccountStore::update_key(std::string_view id,
+                                                      const std::function<void(ApiKey&)>& edit) {
+  if (!account_cache_.key_by_id(id)) catch_up();
+  while (const std::optional<ApiKey> held = account_cache_.key_by_id(id)) {
+    ApiKey key = *held;
+    edit(key);
+    RecordBatch batch;
+    batch.put(key);
+    for (const Promotion& ended :
+         promotions_ended_by(KeyChange::put(key), account_cache_, clock_()))
+      batch.remove(ended);
+    const auto is_current = [&] {
+      check_keys(batch);
+      return account_cache_.key_by_id(id) == held;
+    };
+    if (commit(batch, batch.count() == 1 ? Change::kKeys : Change::kEverything, is_current))
+      return key;
+  }
+  return std::nullopt;
+}
+
+Tenant CheckedAccountStore::update_tenant(std::string_view id,
+                                          const std::function<void(Tenant&)>& edit) {
+  if (!account_cache_.tier_of_tenant(id)) catch_up();
+  for (;;) {
+    const std::optional<Tenant> held = account_cache_.tenant_by_id(id);
+    Tenant tenant = held.value_or(Tenant{std::string(id)});
+    edit(tenant);
+    if (commit_tenant(tenant, [&] { return account_cache_.tenant_by_id(id) == held; }))
+      return tenant;
+  }
+}
+
+void CheckedAccountStore::check_unchanged_since(const KeyTable& based_on,
+                                                const RecordBatch& batch) const {
+  const KeyTable current = account_cache_.key_snapshot();
+  if (current == based_on) return;
+  visit_packed_records(batch.bytes(), [&](const Record& record) {
+    if (record.kind == RecordKind::kKey && current.by_id(record.id) != based_on.by_id(record.id))
+      throw KeyConflict(
+          fmt::format("the key {} was changed meanwhile, so nothing was stored; try again",
+                      quote_unless_secret(record.id)));
+  });
 }
 
 // A key may take the secret of another only if the batch changes that one too.
@@ -138,13 +188,20 @@ void CheckedAccountStore::check_keys(const RecordBatch& batch) const {
 }
 
 void CheckedAccountStore::put_tenant(const Tenant& tenant) {
+  commit_tenant(tenant, [] { return true; });
+}
+
+bool CheckedAccountStore::commit_tenant(const Tenant& tenant, const Check& is_current) {
   RecordBatch batch;
   batch.put(tenant);
-  commit(batch, Change::kTenants, [&] {
+  for (const Promotion& ended : promotions_ended_by({&tenant, 1}, account_cache_, clock_()))
+    batch.remove(ended);
+  const auto check = [&] {
     if (!account_cache_.tier_of_tenant(tenant.id))
       require_room(account_cache_.sizes().tenants, 1, kMaxTenants, "tenants");
-    return true;
-  });
+    return is_current();
+  };
+  return commit(batch, Change::kTenants, check).has_value();
 }
 
 Reach CheckedAccountStore::put_bans(std::span<const Ban> bans) {
@@ -195,7 +252,8 @@ bool CheckedAccountStore::remove_key(std::string_view id) {
   const Instant now = clock_();
   RecordBatch batch;
   batch.remove(RecordKind::kKey, id, now);
-  for (const Promotion& promotion : promotions_ended_by({.id = id, .removed = true}, now))
+  for (const Promotion& promotion :
+       promotions_ended_by({.id = id, .removed = true}, account_cache_, now))
     batch.remove(promotion);
   return commit(batch, batch.count() == 1 ? Change::kKeys : Change::kEverything,
                 [&] { return account_cache_.key_by_id(id).has_value(); })
@@ -203,8 +261,12 @@ bool CheckedAccountStore::remove_key(std::string_view id) {
 }
 
 bool CheckedAccountStore::remove_tenant(std::string_view id) {
+  const Instant now = clock_();
+  const Tenant removed{std::string(id)};
   RecordBatch batch;
-  batch.remove(RecordKind::kTenant, id, clock_());
+  batch.remove(RecordKind::kTenant, id, now);
+  for (const Promotion& ended : promotions_ended_by({&removed, 1}, account_cache_, now))
+    batch.remove(ended);
   return commit(batch, Change::kTenants,
                 [&] { return account_cache_.tier_of_tenant(id).has_value(); })
       .has_value();

@@ -17,6 +17,9 @@ class CheckedAccountStore : public ManagedAccountStore {
   void add_key(const ApiKey& key) final;
   void put_keys(std::span<const ApiKey> keys) final;
   void change(AccountChanges changes) final;
+  std::optional<ApiKey> update_key(std::string_view id,
+                                   const std::function<void(ApiKey&)>& edit) final;
+  Tenant update_tenant(std::string_view id, const std::function<void(Tenant&)>& edit) final;
   void put_tenant(const Tenant& tenant) final;
   Reach put_bans(std::span<const Ban> bans) final;
   void put_promotions(std::span<const Promotion> promotions) final;
@@ -26,8 +29,8 @@ class CheckedAccountStore : public ManagedAccountStore {
 
  protected:
   enum class Change : std::uint8_t {
-    kKeys,  // no other change of keys may come between the check and the storing
-    kTenants,
+    kKeys,        // no other change of keys may come between the check and the storing
+    kTenants,     // the same for tenants
     kEverything,  // as kKeys, with records of other kinds
     kUrgent,      // bans and promotions: better held by one host than by none
   };
@@ -46,7 +49,11 @@ class CheckedAccountStore : public ManagedAccountStore {
   Clock clock_;
 
  private:
-  [[nodiscard]] std::vector<Promotion> promotions_ended_by(const KeyChange& key, Instant now) const;
+  // Afterwards the account cache has what the fleet has.
+  void catch_up();
+  // Returns false if `is_current` did.
+  bool commit_tenant(const Tenant& tenant, const Check& is_current);
+  void check_unchanged_since(const KeyTable& based_on, const RecordBatch& batch) const;
   void check_keys(const RecordBatch& batch) const;
   void check_room_for(std::span<const Ban> bans, Instant now) const;
 };

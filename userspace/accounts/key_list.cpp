@@ -11,8 +11,9 @@ void KeyList::add(const KeyChange& key) {
     return static_cast<std::uint16_t>(within_limit(text).size());
   };
   entries_.push_back({key.secret_hash, key.created_at, text_.size(), length(key.id),
-                      length(key.tier), length(key.tenant), key.removed});
-  text_.append(key.id).append(key.tier).append(key.tenant);
+                      length(key.tier), length(key.tenant),
+                      static_cast<std::uint16_t>(key.terms.size() & 0x7fffU), key.removed});
+  text_.append(key.id).append(key.tier).append(key.tenant).append(key.terms);
 }
 
 KeyChange KeyList::operator[](std::size_t index) const {
@@ -23,7 +24,8 @@ KeyChange KeyList::operator[](std::size_t index) const {
           {text + entry.id_bytes + entry.tier_bytes, entry.tenant_bytes},
           entry.secret_hash,
           entry.created_at,
-          entry.removed};
+          entry.removed,
+          {text + entry.id_bytes + entry.tier_bytes + entry.tenant_bytes, entry.terms_bytes}};
 }
 
 }  // namespace headgate

@@ -24,11 +24,12 @@ class KeyList {
   struct Entry {
     SecretHash secret_hash;
     Instant created_at;
-    std::size_t text_offset;  // of id, tier and tenant
+    std::size_t text_offset;  // of id, tier, tenant and terms
     std::uint16_t id_bytes;
     std::uint16_t tier_bytes;
     std::uint16_t tenant_bytes;
-    bool removed;
+    std::uint16_t terms_bytes : 15;
+    bool removed : 1;
   };
   std::vector<Entry> entries_;
   std::string text_;

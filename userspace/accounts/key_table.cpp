@@ -5,8 +5,11 @@
 #include <cstring>
 #include <span>
 #include <string>
+#include <utility>
 
 #include <boost/unordered/unordered_flat_set.hpp>
+
+#include "accounts/account_terms.hpp"
 
 namespace headgate {
 namespace {
@@ -17,14 +20,19 @@ constexpr std::size_t kMostRecentKeys = 2048;
 struct PackedKey {
   SecretHash secret_hash;
   Instant created_at;
-  const char* text;  // id, tier and tenant
+  const char* text;  // id, tier, tenant and terms
   std::uint16_t id_bytes;
   std::uint16_t tier_bytes;
   std::uint16_t tenant_bytes;
-  bool removed;
+  std::uint16_t terms_bytes : 15;
+  bool removed : 1;
 
   [[nodiscard]] std::string_view id() const { return {text, id_bytes}; }
+  [[nodiscard]] std::string_view terms() const {
+    return {text + id_bytes + tier_bytes + tenant_bytes, terms_bytes};
+  }
 };
+static_assert(sizeof(PackedKey) == 56 && kMaxTermsBytes < 1 << 15);
 
 KeyChange as_change(const PackedKey& key) {
   return {key.id(),
@@ -32,17 +40,13 @@ KeyChange as_change(const PackedKey& key) {
           {key.text + key.id_bytes + key.tier_bytes, key.tenant_bytes},
           key.secret_hash,
           key.created_at,
-          key.removed};
-}
-
-ApiKey as_api_key(const KeyChange& key) {
-  return {std::string(key.id), key.secret_hash, std::string(key.tier), std::string(key.tenant),
-          key.created_at};
+          key.removed,
+          key.terms()};
 }
 
 std::optional<ApiKey> key_unless_removed(const PackedKey* key) {
   if (key == nullptr || key->removed) return std::nullopt;
-  return as_api_key(as_change(*key));
+  return as_change(*key).to_key();
 }
 
 // Serves as the hash and the equality of an index.
@@ -77,7 +81,7 @@ class SecretIndex {
       if (slots_[at].tag != tag) continue;
       const PackedKey& key = keys_[slots_[at].index];
       __builtin_prefetch(text_ + slots_[at].text_offset);
-      __builtin_prefetch(&key.removed);
+      __builtin_prefetch(&key.tenant_bytes);
       if (key.secret_hash == hash) return &key;
     }
     return nullptr;
@@ -146,7 +150,7 @@ class KeyTable::Layer {
     std::size_t text_bytes = 0;
     each([&](const KeyChange& key) {
       ++count;
-      text_bytes += key.id.size() + key.tier.size() + key.tenant.size();
+      text_bytes += key.id.size() + key.tier.size() + key.tenant.size() + key.terms.size();
       return true;
     });
     keys_.reserve(count);
@@ -157,6 +161,7 @@ class KeyTable::Layer {
       return true;
     });
     by_secret_ = SecretIndex(keys_, text_.data());
+    std::ranges::sort(by_old_secret_);
   }
 
   [[nodiscard]] const PackedKey* find(std::string_view id) const {
@@ -165,7 +170,9 @@ class KeyTable::Layer {
     return found == by_id_.end() ? nullptr : *found;
   }
   [[nodiscard]] const PackedKey* find(const SecretHash& hash) const {
-    return by_secret_.find(hash);
+    if (const PackedKey* key = by_secret_.find(hash)) return key;
+    const auto old = std::ranges::lower_bound(by_old_secret_, hash, {}, &ByOldSecret::first);
+    return old != by_old_secret_.end() && old->first == hash ? old->second : nullptr;
   }
   [[nodiscard]] std::span<const PackedKey> all() const { return keys_; }
   [[nodiscard]] std::span<const PackedKey> after(std::string_view id) const {
@@ -173,19 +180,26 @@ class KeyTable::Layer {
   }
 
  private:
+  using ByOldSecret = std::pair<SecretHash, const PackedKey*>;
+
   void add(const KeyChange& key) {
     keys_.push_back({key.secret_hash, key.created_at, text_.data() + text_.size(),
                      static_cast<std::uint16_t>(key.id.size()),
                      static_cast<std::uint16_t>(key.tier.size()),
-                     static_cast<std::uint16_t>(key.tenant.size()), key.removed});
-    text_.append(key.id).append(key.tier).append(key.tenant);
+                     static_cast<std::uint16_t>(key.tenant.size()),
+                     static_cast<std::uint16_t>(key.terms.size() & 0x7fffU), key.removed});
+    text_.append(key.id).append(key.tier).append(key.tenant).append(key.terms);
     by_id_.insert(&keys_.back());
+    if (key.terms.empty()) return;
+    for (const OldSecret& old : AccountTerms(key.terms).old_secrets)
+      by_old_secret_.emplace_back(old.hash, &keys_.back());
   }
 
   std::vector<PackedKey> keys_;
   std::string text_;
   boost::unordered_flat_set<const PackedKey*, ByKeyId, ByKeyId> by_id_;
   SecretIndex by_secret_;
+  std::vector<ByOldSecret> by_old_secret_;  // sorted
 };
 
 KeyTable::KeyTable() : settled_(std::make_shared<Layer>()), recent_(settled_) {}
@@ -230,13 +244,14 @@ std::optional<ApiKey> KeyTable::by_id(std::string_view id) const {
   return key_unless_removed(key != nullptr ? key : settled_->find(id));
 }
 
-std::vector<ApiKey> KeyTable::page(std::string_view after_id, std::size_t at_most) const {
+std::vector<ApiKey> KeyTable::page(std::string_view after_id, std::size_t at_most,
+                                   const Filter& filter) const {
   std::vector<ApiKey> keys;
   const auto each_key =
       overlay_keys(settled_->after(after_id), run_of_keys(recent_->after(after_id)));
   each_key([&](const KeyChange& key) {
     if (keys.size() == at_most) return false;
-    if (!key.removed) keys.push_back(as_api_key(key));
+    if (!key.removed && (!filter || filter(key))) keys.push_back(key.to_key());
     return true;
   });
   return keys;

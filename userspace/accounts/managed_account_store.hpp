@@ -4,11 +4,14 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "accounts/key_list.hpp"
+#include "accounts/key_table.hpp"
 #include "base/input_error.hpp"
 #include "model/account_store.hpp"
+#include "transport/sqlite/record.hpp"
 
 namespace headgate {
 
@@ -16,6 +19,9 @@ struct AccountChanges {
   KeyList keys;
   std::vector<Tenant> tenants;
   std::vector<Ban> bans;
+  // The keys that `keys` were derived from. If one that it changes has changed since, that is a
+  // KeyConflict, since writing it would undo a suspension or a rotation.
+  std::optional<KeyTable> based_on;
 };
 
 // What a host that joins a fleet does with the keys, tenants and bans that the fleet lacks.
@@ -26,6 +32,17 @@ class ManagedAccountStore : public AccountStore {
  public:
   // All or nothing, and however large it is, bans go on meanwhile.
   virtual void change(AccountChanges changes) = 0;
+
+  // Each changes the record as the fleet has it, so that no change on another host is undone. For
+  // that, `edit` may be called again; it throws to refuse. A key must exist, and a tenant need not.
+  virtual std::optional<ApiKey> update_key(std::string_view id,
+                                           const std::function<void(ApiKey&)>& edit) = 0;
+  virtual Tenant update_tenant(std::string_view id, const std::function<void(Tenant&)>& edit) = 0;
+
+  // When keys were last used on any host. The first tells the fleet, and the second raises each
+  // time to the fleet's. They return false if the shared store is away.
+  virtual bool share_last_uses(const LastUses& /*uses*/) { return true; }
+  virtual bool read_shared_last_uses(LastUses& /*uses*/) { return true; }
 
   // To be called about once a second. It may wait for the disk.
   virtual void tick() {}

@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <tuple>
 
+#include "accounts/account_terms.hpp"
 #include "base/input_error.hpp"
-#include "base/varint.hpp"
 #include "model/account_store.hpp"
 
 namespace headgate {
@@ -19,69 +18,11 @@ std::int64_t keep_until(Instant instant) {
   return instant == Instant::max() ? 0 : std::max<std::int64_t>(epoch_us(instant), 1);
 }
 
-class FieldWriter {
- public:
-  explicit FieldWriter(std::string& out) : out_(out) {}
-
-  FieldWriter& number(std::uint64_t value) {
-    append_varint(out_, value);
-    return *this;
-  }
-  FieldWriter& time(Instant instant) { return number(epoch_us(instant)); }
-  FieldWriter& text(std::string_view text) {
-    number(text.size()).out_ += text;
-    return *this;
-  }
-  template <std::size_t kBytes>
-  FieldWriter& raw(const std::array<std::uint8_t, kBytes>& bytes) {
-    out_.append(reinterpret_cast<const char*>(bytes.data()), kBytes);
-    return *this;
-  }
-
- private:
-  std::string& out_;
-};
-
-class FieldReader {
- public:
-  explicit FieldReader(std::string_view bytes) : rest_(bytes) {}
-
-  std::int64_t number() {
-    if (const auto value = take_varint(rest_)) return static_cast<std::int64_t>(*value);
-    throw DamagedRecord();
-  }
-  std::int64_t number_up_to(std::uint64_t most) {
-    const std::int64_t value = number();
-    if (static_cast<std::uint64_t>(value) > most) throw DamagedRecord();
-    return value;
-  }
-  Instant time() { return Instant(Micros(number())); }
-  std::string_view bytes() { return take(number()); }
-  std::string_view text() { return take(number_up_to(kMaxRecordTextBytes)); }
-  template <std::size_t kBytes>
-  std::array<std::uint8_t, kBytes> raw() {
-    std::array<std::uint8_t, kBytes> bytes;
-    take(kBytes).copy(reinterpret_cast<char*>(bytes.data()), kBytes);
-    return bytes;
-  }
-  Prefix prefix() {
-    const Address base = Address::from_bytes(raw<16>());
-    const int length = raw<1>().front();
-    if (length > 128) throw DamagedRecord();
-    return Prefix::containing(base, length);
-  }
-  [[nodiscard]] std::string_view rest() const { return rest_; }
-
- private:
-  std::string_view take(std::size_t count) {
-    if (count > rest_.size()) throw DamagedRecord();
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
-  }
-
-  std::string_view rest_;
-};
+// So that a decision can unpack them without failing.
+std::string_view checked_terms(std::string_view packed) {
+  if (!packed.empty()) AccountTerms().unpack(packed);
+  return packed;
+}
 
 std::string prefix_id(const Prefix& prefix) {
   std::string id;
@@ -115,12 +56,14 @@ void RecordBatch::put(const KeyChange& key) {
       .time(key.created_at)
       .text(within_limit(key.tier))
       .text(within_limit(key.tenant));
+  value += key.terms;
   add({.kind = RecordKind::kKey, .id = within_limit(key.id), .value = value});
 }
 
 void RecordBatch::put(const Tenant& tenant) {
   std::string value;
   FieldWriter(value).text(within_limit(tenant.tier));
+  value += tenant.terms;
   add({.kind = RecordKind::kTenant, .id = within_limit(tenant.id), .value = value});
 }
 
@@ -210,12 +153,15 @@ KeyChange read_key(const Record& record) {
   key.created_at = fields.time();
   key.tier = fields.text();
   key.tenant = fields.text();
+  key.terms = checked_terms(fields.rest());
   return key;
 }
 
 Tenant read_tenant(const Record& record) {
-  return {std::string(record.id),
-          std::string(record.removed() ? "" : FieldReader(record.value).text())};
+  if (record.removed()) return {std::string(record.id)};
+  FieldReader fields(record.value);
+  return {std::string(record.id), std::string(fields.text()),
+          std::string(checked_terms(fields.rest()))};
 }
 
 Ban read_ban(const Record& record) {

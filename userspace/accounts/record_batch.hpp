@@ -3,22 +3,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "accounts/record_fields.hpp"
 #include "model/records.hpp"
 #include "transport/sqlite/record.hpp"
 
 namespace headgate {
-
-// Stored bytes that no release wrote.
-class DamagedRecord : public std::runtime_error {
- public:
-  DamagedRecord() : std::runtime_error("a stored key, tenant, ban or promotion is damaged") {}
-};
 
 // How long a removal is remembered, so that an older copy cannot bring the record back.
 inline constexpr Micros kRemovalMemory = std::chrono::days(90);

@@ -116,7 +116,26 @@ class RedisAccountStore final : public CheckedAccountStore {
     own_tiers_ = tiers;
   }
 
+  bool share_last_uses(const LastUses& uses) override {
+    return try_in_own_fleet([&] { log_.raise_last_uses(uses); });
+  }
+
+  bool read_shared_last_uses(LastUses& uses) override {
+    return try_in_own_fleet([&] { log_.read_last_uses(uses); });
+  }
+
  private:
+  // Does not wait for a Redis that is known to be away.
+  bool try_in_own_fleet(const std::function<void()>& call) {
+    if (!is_in_step() || !follower_.may_write()) return false;
+    try {
+      call();
+      return true;
+    } catch (const LogUnavailable&) {
+      return false;
+    }
+  }
+
   std::optional<Reach> commit(const RecordBatch& batch, Change change,
                               const Check& check) override {
     if (change == Change::kUrgent) return commit_urgently(batch, check);
@@ -166,8 +185,7 @@ class RedisAccountStore final : public CheckedAccountStore {
          SteadyClock::now() < give_up_at;) {
       follower_.catch_up();
       if (!check()) return std::nullopt;
-      SharedLog::AppendConditions conditions{.changes_keys = change == Change::kKeys ||
-                                                             change == Change::kEverything};
+      SharedLog::AppendConditions conditions{.changes_keys = change != Change::kUrgent};
       if (conditions.changes_keys) conditions.keys_token = follower_.position().keys_token;
       if (follower_.append(batch, payload, conditions)) return Reach::kEveryHost;
     }

@@ -21,6 +21,7 @@ constexpr std::size_t kMostInlineBytes = 16 << 10;
 constexpr std::size_t kChunkBytes = 64 << 10;
 constexpr const char* kEntriesAtOnce = "128";
 constexpr const char* kLockMilliseconds = "15000";
+constexpr std::size_t kLastUsesAtOnce = 250;
 // An entry takes about as much of Redis's memory as this many records.
 constexpr std::size_t kEntryWeight = 4;
 
@@ -45,6 +46,23 @@ const redis::Script kDiscardBrokenLog(R"(
     end
   end
   return 0)");
+
+const redis::Script kRaiseLastUses(R"(
+  for i = 1, #ARGV, 2 do
+    if ARGV[i] == '0' then
+      redis.call('ZREM', KEYS[1], ARGV[i + 1])
+    else
+      redis.call('ZADD', KEYS[1], 'GT', ARGV[i], ARGV[i + 1])
+    end
+  end)");
+
+// Adding 0 reads a score, and unlike ZMSCORE it is among the commands of the documented ACL user.
+const redis::Script kReadLastUses(R"(
+  local seconds = {}
+  for i, id in ipairs(ARGV) do
+    seconds[i] = tonumber(redis.call('ZADD', KEYS[1], 'XX', 'INCR', 0, id)) or 0
+  end
+  return seconds)");
 
 Reply answered(Reply reply) {
   if (reply.kind == Reply::Kind::kError)
@@ -226,6 +244,31 @@ void SharedLog::sweep() {
   for (const Reply& token : tokens.elements) {
     command({"UNLINK", payload_key(token.text)});
     command({"ZREM", key("parcels"), token.text});
+  }
+}
+
+void SharedLog::raise_last_uses(const LastUses& uses) {
+  for (auto next = uses.begin(); next != uses.end();) {
+    std::vector<std::string> arguments;
+    for (; next != uses.end() && arguments.size() < 2 * kLastUsesAtOnce; ++next) {
+      arguments.push_back(std::to_string(next->second.time_since_epoch().count()));
+      arguments.push_back(next->first);
+    }
+    answered(client_.run(kRaiseLastUses, {key("used")}, std::move(arguments), kLogTimeout));
+  }
+}
+
+void SharedLog::read_last_uses(LastUses& uses) {
+  for (auto next = uses.begin(); next != uses.end();) {
+    auto asked = next;
+    std::vector<std::string> ids;
+    while (next != uses.end() && ids.size() < kLastUsesAtOnce) ids.push_back((next++)->first);
+    const Reply times =
+        answered(client_.run(kReadLastUses, {key("used")}, std::move(ids), kLogTimeout));
+    for (auto time = times.elements.begin(); time != times.elements.end() && asked != next;
+         ++time, ++asked)
+      asked->second =
+          std::max(asked->second, std::chrono::sys_seconds(std::chrono::seconds(time->integer)));
   }
 }
 

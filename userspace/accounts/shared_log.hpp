@@ -35,7 +35,7 @@ struct LogEntry {
   // Random. A Redis that lost data reuses sequence numbers, but never tokens.
   std::string token;
   std::string previous_token;
-  std::string keys_token;    // of the latest entry that changed keys
+  std::string keys_token;    // of the latest entry that changed keys or tenants
   std::int64_t version = 0;  // for those of its records that have none
   Instant log_born_at;
   std::int64_t weight = 0;       // of the log, from the last checkpoint to here
@@ -113,6 +113,11 @@ class SharedLog {
   bool discard_if_broken(const LogEntry& entry);
   // Deletes the payloads of entries that are gone.
   void sweep();
+
+  // Keys are used far too often for the log, so their last uses lie beside it, in a sorted set.
+  void raise_last_uses(const LastUses& uses);
+  // Raises each time to the one in Redis.
+  void read_last_uses(LastUses& uses);
 
  private:
   redis::Reply command(std::vector<std::string> words);

@@ -52,7 +52,18 @@ local function month_end(at)
   return day * DAY
 end
 
+-- Only the host knows the time zones, so it sends a calendar's turns: the ends of the windows that
+-- follow turns[1]. They miss `at` only before the host has first heard Redis's time.
+local function next_turn(turns, at)
+  if at < turns[1] then return end
+  for index = 2, #turns do
+    if turns[index] > at then return turns[index] end
+  end
+end
+
 local function window_end(limit, at)
+  local turn = limit.turns and next_turn(limit.turns, at)
+  if turn then return turn end
   if limit.kind == CALENDAR_MONTH then return month_end(at) end
   return at - at % limit.period + limit.period
 end
@@ -62,7 +73,7 @@ local function pull_back(limit, counter, now)
   local shift = ahead - ahead % limit.period
   counter.at, counter.expires_at = counter.at - shift, counter.expires_at - shift
   counter.created_at = math.min(counter.created_at, counter.at)
-  if limit.kind == CALENDAR_MONTH then counter.expires_at = month_end(counter.at) end
+  if limit.turns then counter.expires_at = window_end(limit, counter.at) end
   local leases = {}
   for position = 1, #counter.leases, LEASE_BYTES do
     local ends_at, amount = unpack_bytes(LEASE, counter.leases, position)
@@ -82,7 +93,9 @@ local function read(limit, counter, now)
     at, since = counter.at, counter.at
   end
   if kind == BUCKET then
-    local earned, progress = multiply_divide(at - since, limit.count, counter.carried, limit.period)
+    local carried, period = counter.carried, limit.period
+    local earned, progress =
+      multiply_divide(at - since, limit.count, carried < period and carried or 0, period)
     if earned >= used then return capacity, at, 0, 0, '' end
     return capacity - used + earned, at, used - earned, progress, ''
   elseif kind < SLIDING_WINDOW then
@@ -100,6 +113,22 @@ local function read(limit, counter, now)
     used, position = used - amount, position + LEASE_BYTES
   end
   return capacity - used, at, used, 0, position == 1 and leases or sub(leases, position)
+end
+
+-- So that no host writes the counter back once it has ended sooner. It may have been a quota only
+-- until an override shortened its period.
+local function note_shortening(limit, counter)
+  if limit.is_quota or counter.created_at > UNDATED then
+    counter.shortened_from = math.max(counter.expires_at, counter.shortened_from or 0)
+  end
+end
+
+-- For a fixed window in use that does not end at limit.ends_at.
+local function move_window(limit, counter, at)
+  local ends_at = window_end(limit, at)
+  if ends_at == counter.expires_at then return end
+  if ends_at < counter.expires_at then note_shortening(limit, counter) end
+  counter.expires_at, counter.changed = ends_at, true
 end
 
 -- `change` is what a bucket's `used` has just gained or lost.
@@ -123,8 +152,8 @@ local function write(limit, counter, at, used, carried, leases, change)
   end
   if at >= counter.expires_at then
     counter.created_at = limit.is_quota and at or NO_QUOTA
-  elseif expires_at < counter.expires_at and limit.is_quota then
-    counter.shortened_from = math.max(counter.expires_at, counter.shortened_from or 0)
+  elseif expires_at < counter.expires_at then
+    note_shortening(limit, counter)
   end
   counter.expires_at, counter.at, counter.used, counter.carried = expires_at, at, used, carried
   counter.leases, counter.changed = leases, true

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "algorithms/window_end.hpp"
+
 namespace headgate {
 namespace {
 
@@ -19,15 +21,6 @@ Division multiply_divide(std::int64_t left, std::int64_t right, std::int64_t add
     return {kLongestWait.count(), 0};
   return {static_cast<std::int64_t>(quotient),
           static_cast<std::int64_t>(product - quotient * divisor)};
-}
-
-Instant window_end(const Limit& limit, Instant at) {
-  using namespace std::chrono;
-  if (limit.period.calendar_month && limit.algorithm == Algorithm::kFixedWindow) {
-    const year_month_day today{floor<days>(at)};
-    return sys_days{(today.year() / today.month() + months(1)) / 1};
-  }
-  return at - at.time_since_epoch() % limit.period.length + limit.period.length;
 }
 
 Instant instant_of_receipt(std::int64_t receipt) { return Instant(Micros(receipt)); }
@@ -49,6 +42,7 @@ LiveCounter::LiveCounter(const Limit& limit, Counter& counter, Instant now)
       refill_bucket();
       break;
     case Algorithm::kFixedWindow:
+      move_window();
       break;
     case Algorithm::kSlidingWindow:
       slide_window();
@@ -74,7 +68,19 @@ void LiveCounter::pull_back() {
   counter_->changed = true;
 }
 
+// After a change of cycle, zone or period, the window in progress keeps its use until the next turn
+// under the new rule. So the change refills nothing.
+void LiveCounter::move_window() {
+  if (state_.used == 0) return;
+  const Instant end = window_end(*limit_, state_.at);
+  if (end == state_.expires_at) return;
+  counter_->state.expires_at = state_.expires_at = end;
+  counter_->changed = true;
+}
+
 void LiveCounter::refill_bucket() {
+  // Progress that was made under a longer period would count as many units.
+  if (state_.carried >= limit_->period.length.count()) state_.carried = 0;
   const auto [earned, progress] =
       multiply_divide((state_.at - counter_->state.at).count(), limit_->count, state_.carried,
                       limit_->period.length.count());

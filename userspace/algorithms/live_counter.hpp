@@ -55,7 +55,8 @@ inline bool is_quota(const Limit& limit) {
 }
 
 // A counter as it stands at one instant under one limit. Only take() and refund() change the
-// counter, except that the constructor pulls back one that lies a period or more in the future.
+// counter, except that the constructor pulls back one that lies a period or more in the future,
+// and moves the end of a fixed window to where the limit has it.
 class LiveCounter {
  public:
   LiveCounter(const Limit& limit, Counter& counter, Instant now);
@@ -72,6 +73,7 @@ class LiveCounter {
 
  private:
   void pull_back();
+  void move_window();
   void refill_bucket();
   void slide_window();
   void skip_ended_leases();

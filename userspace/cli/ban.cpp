@@ -61,6 +61,14 @@ std::string shown_time_left(const json::value& seconds) {
   return seconds.is_null() ? "until lifted" : shown_seconds(seconds);
 }
 
+std::string shown_allow_lists(const json::value& lists) {
+  std::string text;
+  for (const json::value& list : lists.as_array())
+    text += fmt::format("{}{}{}", text.empty() ? "" : ", ", shown(list.at("list")),
+                        list.at("whole").as_bool() ? "" : " (in part)");
+  return text.empty() ? "-" : text;
+}
+
 }  // namespace
 
 void ban(const Invocation& invocation) {
@@ -99,6 +107,7 @@ void bans(const Invocation& invocation) {
                  {"LEFT", "remaining_seconds", shown_time_left},
                  {"AUTOMATIC", "automatic"},
                  {"SCOPE", "scope"},
+                 {"LIFTED BY", "lifted_by", shown_allow_lists},
                  {"REASON", "reason"}},
                 "No bans.");
   });

@@ -6,11 +6,12 @@
 #include <array>
 #include <map>
 
+#include "api/admin/account_fields.hpp"
 #include "base/csv_rows.hpp"
+#include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "base/time.hpp"
 #include "cli/key_file_cells.hpp"
-#include "cli/key_file_status.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -19,7 +20,8 @@ struct KeyColumns {
   using Index = std::optional<std::size_t>;
 
   std::size_t width = 0;
-  std::size_t secret = 0;
+  Index secret;
+  Index sha256;
   Index id;
   Index tier;
   Index tenant;
@@ -37,6 +39,16 @@ bool is_secret_heading(std::string_view name) {
   });
 }
 
+// "sha256", "key_sha256", "sha256_hash" and the like.
+bool is_sha256_heading(std::string name) {
+  constexpr std::string_view kWord = "sha256";
+  const std::size_t at = name.find(kWord);
+  if (at == std::string::npos) return false;
+  name.erase(at, kWord.size());
+  if (name.ends_with("hash")) name.resize(name.size() - std::string_view("hash").size());
+  return name.empty() || is_secret_heading(name);
+}
+
 // Empty for a column of the user's own, such as a note.
 std::string_view member_under(std::string_view heading) {
   constexpr std::size_t kMaxHeadingBytes = 24;
@@ -46,6 +58,7 @@ std::string_view member_under(std::string_view heading) {
   if (heading.size() > kMaxHeadingBytes) return {};
   const std::string name = name_of_heading(heading);
   if (is_secret_heading(name)) return "key";
+  if (is_sha256_heading(name)) return "sha256";
   const auto found = kMembers.find(name);
   return found == kMembers.end() ? std::string_view() : found->second;
 }
@@ -54,7 +67,10 @@ std::string_view member_under(std::string_view heading) {
 // that could be the tier under another name. Throws InputError with no place.
 std::optional<KeyColumns> columns_of_header(const CsvRows& row) {
   const auto headings = row.fields();
-  if (std::ranges::count(headings, "key", member_under) == 0) return std::nullopt;
+  const auto names_key = [](std::string_view member) {
+    return member == "key" || member == "sha256";
+  };
+  if (std::ranges::none_of(headings, names_key, member_under)) return std::nullopt;
   KeyColumns columns{.width = headings.size()};
   std::map<std::string_view, std::size_t> members;
   std::string repeated;
@@ -77,7 +93,8 @@ std::optional<KeyColumns> columns_of_header(const CsvRows& row) {
   const auto index_of = [&](std::string_view member) {
     return members.contains(member) ? KeyColumns::Index(members.at(member)) : std::nullopt;
   };
-  columns.secret = members.at("key");
+  columns.secret = index_of("key");
+  columns.sha256 = index_of("sha256");
   columns.id = index_of("id");
   columns.tier = index_of("tier");
   columns.tenant = index_of("tenant");
@@ -134,16 +151,16 @@ class LostDigitCheck {
 };
 
 KeyStatus status_of_row(const CsvRows& row, const KeyColumns& columns, Instant now) {
-  KeyStatus status = KeyStatus::kActive;
+  KeyStatus status;
   std::optional<InputError> doubt;
   for (const StatusColumn& column : columns.others) {
     try {
-      status = std::max(status, column.read(text_of_cell(row.field(column.index())), now));
+      status.add(column.read(text_of_cell(row.field(column.index())), now));
     } catch (const InputError& error) {
       if (!doubt) doubt = error;
     }
   }
-  if (doubt && status != KeyStatus::kRevoked) throw InputError(*doubt);
+  if (doubt && !status.revoked) throw InputError(*doubt);
   return status;
 }
 
@@ -158,36 +175,45 @@ void check_row_width(const CsvRows& row, const KeyColumns& columns) {
     throw InputError("this row ends before its tier", "give every row a key and a tier");
 }
 
-KeyRow key_of_row(const CsvRows& row, const KeyColumns& columns, bool revoked) {
+std::string_view cell_at(const CsvRows& row, KeyColumns::Index index) {
+  return index ? row.field(*index) : std::string_view();
+}
+
+KeyRow key_of_row(const CsvRows& row, const KeyColumns& columns, Instant now) {
   const auto text_at = [&](KeyColumns::Index index, std::string_view member) {
     if (!index) return std::optional<std::string_view>();
     check_cell(row.field(*index), member);
     return std::optional(text_of_cell(row.field(*index)));
   };
   KeyRow key{.line = row.line(),
-             .secret = text_of_cell(row.field(columns.secret)),
+             .secret = text_of_cell(cell_at(row, columns.secret)),
              .id = text_at(columns.id, "id"),
              .tier = text_at(columns.tier, "tier"),
              .tenant = text_at(columns.tenant, "tenant"),
-             .revoked = revoked};
+             .status = status_of_row(row, columns, now)};
   // Otherwise all keys with no tenant would share the limits of one named NULL.
   if (key.tenant && is_missing_value(*key.tenant)) key.tenant = "";
   if (key.id && is_missing_value(*key.id)) key.id = "";
-  if (revoked && is_missing_value(key.secret))
-    key.secret = {};
-  else
-    check_secret_cell(row.field(columns.secret));
+  if (const std::string_view digits = text_of_cell(cell_at(row, columns.sha256));
+      !is_missing_value(digits))
+    key.sha256 = parse_secret_hash(digits);
+  if (!is_missing_value(key.secret) || (!key.sha256 && key.status.works_at(now))) {
+    check_secret_cell(cell_at(row, columns.secret));
+    return key;
+  }
+  key.secret = {};
+  // Other systems erase the secret of a dead key, and there is then nothing to keep.
+  key.status.revoked |= !key.sha256;
   return key;
 }
 
 }  // namespace
 
-Warnings read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit) {
+void read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit) {
   const std::string bytes = read_data_file(path);
   const Instant now = system_now();
   std::optional<KeyColumns> columns;
   std::size_t line_above_header = 0;
-  std::size_t expiring = 0;
   LostDigitCheck digits;
   for (CsvRows rows(bytes, path); rows.next();) {
     KeyRow key;
@@ -202,32 +228,25 @@ Warnings read_key_file(const std::string& path, const std::function<void(const K
         continue;
       }
       check_row_width(rows, *columns);
-      const KeyStatus status = status_of_row(rows, *columns, now);
-      if (status == KeyStatus::kExpiresLater) ++expiring;
-      key = key_of_row(rows, *columns, status == KeyStatus::kRevoked);
+      key = key_of_row(rows, *columns, now);
     } catch (const InputError& error) {
       throw InputError({path, rows.line()}, error.message(),
                        error.hint() + "; nothing was imported");
     }
-    digits.add(rows.field(columns->secret), key.line);
-    if (!key.secret.empty() || !key.id.value_or("").empty()) visit(key);
+    digits.add(cell_at(rows, columns->secret), key.line);
+    if (!key.secret.empty() || key.sha256 || !key.id.value_or("").empty()) visit(key);
   }
   if (!columns) {
-    throw InputError(
-        {path, 1}, "no header names the columns key and tier",
-        "start the file with the line key,tier, renaming a column such as plan to tier; id "
-        "and tenant are optional");
+    throw InputError({path, 1}, "no header names the columns key and tier",
+                     "start the file with the line key,tier or sha256,tier, renaming a column such "
+                     "as plan to tier; id "
+                     "and tenant are optional");
   }
   if (line_above_header != 0) {
     throw InputError({path, line_above_header}, "this row may hold a key, but is above the header",
                      "move the header to the top; nothing was imported");
   }
   digits.finish(path);
-  if (expiring == 0) return {};
-  return {fmt::format(
-      "keys that expire later: {}. They work until they are removed, or the file is imported "
-      "again after that",
-      expiring)};
 }
 
 }  // namespace headgate::cli

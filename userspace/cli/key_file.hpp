@@ -6,23 +6,25 @@
 #include <string>
 #include <string_view>
 
-#include "base/input_error.hpp"
+#include "cli/key_file_status.hpp"
+#include "model/records.hpp"
 
 namespace headgate::cli {
 
 // The views last for one call of the visitor. A member is absent if the file has no such column.
 struct KeyRow {
   std::size_t line = 0;
-  std::string_view secret;  // may be empty if the key is revoked and has an id
+  // A row has at least one of these two, unless it is revoked and has an id.
+  std::string_view secret;
+  std::optional<SecretHash> sha256;
   std::optional<std::string_view> id;
   std::optional<std::string_view> tier;
   std::optional<std::string_view> tenant;
-  bool revoked = false;  // a column says that the key is revoked, disabled, deleted or expired
+  KeyStatus status;
 };
 
 // CSV with a header, as a spreadsheet or a database saves it. Throws InputError, possibly after the
-// last row, and never shows a row in it: rows hold secrets. It warns only of keys that expire
-// later.
-Warnings read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit);
+// last row, and never shows a row in it: rows hold secrets.
+void read_key_file(const std::string& path, const std::function<void(const KeyRow&)>& visit);
 
 }  // namespace headgate::cli

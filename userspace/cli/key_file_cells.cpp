@@ -65,7 +65,7 @@ std::string_view doubt_about_secret(std::string_view text) {
   if (starts_with("#")) return "is commented out";
   if (starts_with("Bearer ")) return "starts with the word Bearer";
   if (std::ranges::any_of(std::array{"$2a$", "$2b$", "$2y$", "$argon2", "sha256:"}, starts_with))
-    return "is a hash";
+    return "is a hash (a column of SHA-256 hashes must be named sha256)";
   return {};
 }
 

@@ -26,6 +26,8 @@ constexpr auto kRevokedWords = word_list(
     "revoked", "disabled", "inactive", "deactivated", "deleted", "expired", "suspended", "blocked",
     "banned", "cancelled", "canceled", "archived", "removed", "terminated", "closed", "invalidated",
     "invalid", "compromised", "leaked", "paused", "locked", "retired", "discarded", "dead");
+// Those of them, and the headings, that mean "for now".
+constexpr auto kSuspendedWords = word_list("suspended", "suspension", "paused");
 constexpr auto kActiveWords = word_list("active", "enabled", "valid", "activated", "approved");
 
 constexpr auto kRevocationHeadings = word_list("revocation", "deletion", "deactivation",
@@ -50,17 +52,25 @@ bool is_one_of(std::string_view text, std::span<const std::string_view> words) {
       words, [&](std::string_view word) { return equal_ignoring_case(text, word); });
 }
 
-std::optional<KeyStatus> status_of_word(std::string_view text) {
-  if (is_one_of(text, kRevokedWords)) return KeyStatus::kRevoked;
+// `word` is one that says that a key does not work.
+KeyStatus status_of_dead(std::string_view word, Instant now) {
+  if (is_one_of(word, kSuspendedWords)) return {.suspended = true};
+  if (equal_ignoring_case(word, "expired"))
+    return {.expires_at = std::chrono::floor<std::chrono::seconds>(now)};
+  return {.revoked = true};
+}
+
+std::optional<KeyStatus> status_of_word(std::string_view text, Instant now) {
+  if (is_one_of(text, kRevokedWords)) return status_of_dead(text, now);
   if (is_one_of(text, kActiveWords) || is_one_of(text, kOtherActiveValues))
-    return KeyStatus::kActive;
+    return KeyStatus{.suspended = false};
   return std::nullopt;
 }
 
-std::optional<KeyStatus> status_of_flag(std::string_view text, bool true_is_active) {
-  const bool is_true = is_one_of(text, kTrueWords);
-  if (!is_true && !is_one_of(text, kFalseWords)) return status_of_word(text);
-  return is_true == true_is_active ? KeyStatus::kActive : KeyStatus::kRevoked;
+std::optional<KeyStatus> status_of_active_flag(std::string_view text, Instant now) {
+  if (is_one_of(text, kTrueWords)) return KeyStatus();
+  if (is_one_of(text, kFalseWords)) return KeyStatus{.revoked = true};
+  return status_of_word(text, now);
 }
 
 // MySQL, Go and Unix each have a zero time that stands for none.
@@ -84,19 +94,29 @@ std::optional<std::chrono::year> year_in(std::string_view text) {
 }
 
 std::optional<KeyStatus> status_of_end(std::string_view text, Instant now) {
-  if (is_no_time(text)) return KeyStatus::kActive;
+  constexpr std::chrono::year kStandsForNever(2200);
+  if (text.empty()) return KeyStatus();
+  if (is_no_time(text)) return KeyStatus{.expires_at = Instant::max()};
   auto end = replay::parse_log_time(text);
   if (!end) end = replay::parse_log_time(fmt::format("{} 23:59:59", text));
   if (!end) end = replay::parse_log_time(fmt::format("{}:59", text));
-  if (end) return *end <= now ? KeyStatus::kRevoked : KeyStatus::kExpiresLater;
+  if (end) return KeyStatus{.expires_at = end};
   // 03/04/2020 is past whichever number is the month.
   const auto year = year_in(text);
+  if (!year) return std::nullopt;
+  if (*year >= kStandsForNever) return KeyStatus{.expires_at = Instant::max()};
   const auto today = std::chrono::year_month_day(std::chrono::floor<std::chrono::days>(now));
-  if (!year || *year == today.year()) return std::nullopt;
-  return *year < today.year() ? KeyStatus::kRevoked : KeyStatus::kExpiresLater;
+  return *year < today.year() ? std::optional(KeyStatus{.revoked = true}) : std::nullopt;
 }
 
 }  // namespace
+
+void KeyStatus::add(const KeyStatus& other) {
+  revoked |= other.revoked;
+  suspended = std::max(suspended, other.suspended);
+  if (other.expires_at)
+    expires_at = std::min(expires_at.value_or(Instant::max()), *other.expires_at);
+}
 
 StatusColumn::StatusColumn(std::size_t index, std::string_view heading)
     : index_(index), heading_(heading) {
@@ -112,7 +132,9 @@ StatusColumn::StatusColumn(std::size_t index, std::string_view heading)
                                  ? end.empty() || end == "flag"
                                  : is_one_of(end, kHeadingEnds);
       is_about_key_ = ends_well && is_one_of(name.substr(0, at), kHeadingStarts);
-      if (is_about_key_ || (ends_well && kind_ == Kind::kNote)) kind_ = kind;
+      if (!is_about_key_ && (!ends_well || kind_ != Kind::kNote)) continue;
+      kind_ = kind;
+      word_ = word;
     }
   };
   take_as(Kind::kRevokedFlag, kRevokedWords);
@@ -123,40 +145,47 @@ StatusColumn::StatusColumn(std::size_t index, std::string_view heading)
   if (kind_ == Kind::kRevokedFlag && (end == "by" || end == "reason")) kind_ = Kind::kRevokedBy;
 }
 
-KeyStatus StatusColumn::read(std::string_view text, Instant now) const {
-  std::optional<KeyStatus> status;
+KeyStatus StatusColumn::status_if(bool is_set, Instant now) const {
+  if (is_set) return status_of_dead(word_, now);
+  return is_one_of(word_, kSuspendedWords) ? KeyStatus{.suspended = false} : KeyStatus();
+}
+
+std::optional<KeyStatus> StatusColumn::interpret(std::string_view text, Instant now) const {
   switch (kind_) {
     case Kind::kNote:
-      status = status_of_word(text);
-      break;
+      return status_of_word(text, now);
     case Kind::kStatus:
       // Programs number their states as they like.
-      if (text.find_first_of("01") == std::string_view::npos)
-        status = is_missing_value(text) ? KeyStatus::kActive : status_of_flag(text, true);
-      break;
+      if (text.find_first_of("01") != std::string_view::npos) return std::nullopt;
+      return is_missing_value(text) ? KeyStatus() : status_of_active_flag(text, now);
     case Kind::kActiveFlag:
-      status = status_of_flag(text, true);
-      break;
-    case Kind::kRevokedFlag:
-      status = status_of_flag(text, false);
-      if (!status) status = status_of_end(text, now);
-      break;
+      return status_of_active_flag(text, now);
+    case Kind::kRevokedFlag: {
+      if (text.empty()) return KeyStatus();
+      if (is_no_time(text) || is_one_of(text, kTrueWords)) return status_if(!is_no_time(text), now);
+      if (const auto named = status_of_word(text, now)) return named;
+      const auto end = status_of_end(text, now);
+      return end && !end->works_at(now) ? status_if(true, now) : end;
+    }
     case Kind::kRevokedBy:
-      status = is_no_time(text) ? KeyStatus::kActive : KeyStatus::kRevoked;
-      break;
+      return text.empty() ? KeyStatus() : status_if(!is_no_time(text), now);
     case Kind::kExpiry:
-      status = status_of_end(text, now);
       break;
   }
+  return status_of_end(text, now);
+}
+
+KeyStatus StatusColumn::read(std::string_view text, Instant now) const {
+  const std::optional<KeyStatus> status = interpret(text, now);
   if (is_about_key_ && status) return *status;
-  if (!is_about_key_ && status != KeyStatus::kRevoked) return KeyStatus::kActive;
+  if (!is_about_key_ && (!status || status->works_at(now))) return {};
 
   const std::string column = fmt::format("column {} ({})", index_ + 1, quote(heading_));
   if (!is_about_key_) {
     throw InputError(column + " may mean that this key is revoked",
                      "if it does, name it status, active, revoked or expires; if not, remove it");
   }
-  const char* values = kind_ == Kind::kStatus   ? "active or revoked"
+  const char* values = kind_ == Kind::kStatus   ? "active, suspended or revoked"
                        : kind_ == Kind::kExpiry ? "a date such as 2030-12-31, or nothing"
                                                 : "true or false";
   throw InputError(column + " does not tell whether this key still works",

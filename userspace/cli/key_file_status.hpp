@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -9,8 +10,18 @@
 
 namespace headgate::cli {
 
-// In rising order of weight: of a row's columns, the highest counts.
-enum class KeyStatus : std::uint8_t { kActive, kExpiresLater, kRevoked };
+// What a row says of whether its key works. A member is absent if it says nothing of that.
+struct KeyStatus {
+  bool revoked = false;
+  std::optional<bool> suspended;
+  std::optional<Instant> expires_at;  // Instant::max(): never
+
+  // Of a row's columns, the strictest counts.
+  void add(const KeyStatus& other);
+  [[nodiscard]] bool works_at(Instant now) const {
+    return !revoked && suspended != true && expires_at.value_or(Instant::max()) > now;
+  }
+};
 
 // A column of a key file other than the key, id, tier and tenant. It may say that a key is dead.
 class StatusColumn {
@@ -35,9 +46,15 @@ class StatusColumn {
     kExpiry,
   };
 
+  // Nothing if the cell is unclear.
+  [[nodiscard]] std::optional<KeyStatus> interpret(std::string_view text, Instant now) const;
+  // What a kRevokedFlag or kRevokedBy says by being set or not.
+  [[nodiscard]] KeyStatus status_if(bool is_set, Instant now) const;
+
   std::size_t index_;
   std::string heading_;
   Kind kind_ = Kind::kNote;
+  std::string_view word_;  // the part of the heading that gave the kind
   bool is_about_key_ = false;
 };
 

@@ -72,20 +72,22 @@ AddressSet parse_destinations(const std::vector<std::string>& texts) {
   return AddressSet(std::move(ranges));
 }
 
-// Those that an import into an empty daemon would leave.
+// Those that would work after an import into an empty daemon.
 std::vector<ApiKey> read_replayed_keys(const std::string& path, const Policy& policy) {
   std::vector<ApiKey> keys;
   std::set<std::string> ids;
   std::set<SecretHash> secrets;
+  const Instant now = system_now();
   read_key_file(path, [&](const KeyRow& row) {
     const Location where{path, row.line};
-    ApiKey key{std::string(row.id.value_or("")), hash_secret(row.secret),
+    ApiKey key{std::string(row.id.value_or("")), row.sha256.value_or(hash_secret(row.secret)),
                std::string(row.tier.value_or("")), std::string(row.tenant.value_or(""))};
-    if (!row.secret.empty() && !secrets.insert(key.secret_hash).second)
+    if ((row.sha256 || !row.secret.empty()) && !secrets.insert(key.secret_hash).second)
       throw InputError(where, "an earlier row has the same key");
-    if (row.revoked) return;
+    if (!row.status.works_at(now)) return;
     // The report shows ids.
-    if (key.id.empty() || key.id == row.secret) key.id = fmt::format("line-{}", row.line);
+    if (key.id.empty() || hash_secret(key.id) == key.secret_hash)
+      key.id = fmt::format("line-{}", row.line);
     if (!ids.insert(key.id).second) throw InputError(where, "an earlier row has the same id");
     if (!key.tier.empty() && !policy.tiers.contains(key.tier)) {
       const auto alike = std::ranges::find_if(policy.tiers, [&](const auto& tier) {

@@ -7,6 +7,7 @@
 
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "base/time_zone.hpp"
 #include "config/keywords.hpp"
 #include "config/quantities.hpp"
 
@@ -16,9 +17,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxLimitsPerList = 64;
-// These two keep an entry for each admitted request.
-constexpr std::int64_t kMaxLogCount = 10'000;
-constexpr std::int64_t kMaxSlots = 100'000;
 
 // An empty list is every tier.
 bool share_a_tier(const std::vector<std::string>& left, const std::vector<std::string>& right) {
@@ -26,7 +24,7 @@ bool share_a_tier(const std::vector<std::string>& left, const std::vector<std::s
 }
 
 void read_concurrency(const Mapping& keys, const Value& slots, Limit& limit) {
-  keys.forbid({"rate", "burst", "algorithm", "unit", "refund"},
+  keys.forbid({"rate", "burst", "algorithm", "unit", "refund", "timezone"},
               "does not apply to a concurrency limit");
   limit.algorithm = Algorithm::kConcurrency;
   limit.count = limit.burst = slots.count(0, kMaxSlots);
@@ -52,6 +50,10 @@ Limit read_rate_limit(const Mapping& keys) {
     rate.fail(fmt::format("a sliding-log holds at most {} a period", kMaxLogCount),
               "use sliding-window, which keeps two counters instead of every request");
   }
+  if (!turns_at_midnight(limit))
+    keys.forbid({"timezone"}, "applies only to a fixed window of whole days or a month");
+  if (const auto zone = keys.find("timezone"))
+    limit.period.calendar.zone = zone->parse(TimeZone::parse);
   if (const auto unit = keys.find("unit")) limit.unit = unit->name();
   return limit;
 }
@@ -160,7 +162,7 @@ Limit LimitReader::read_one(const Value& value, const Scope& scope) const {
   }
   const Mapping keys(value, "a limit",
                      {"name", "rate", "burst", "algorithm", "concurrent", "timeout", "per", "unit",
-                      "tiers", "shadow", "refund", "on_failure"});
+                      "tiers", "shadow", "refund", "on_failure", "timezone"});
   Limit limit;
   if (const auto slots = keys.find("concurrent")) {
     read_concurrency(keys, *slots, limit);

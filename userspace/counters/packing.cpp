@@ -1,6 +1,15 @@
 #include "counters/packing.hpp"
 
+#include "base/time_zone.hpp"
+
 namespace headgate {
+namespace {
+
+// The bits of a limit's last byte.
+constexpr std::uint8_t kIsCalendarMonth = 1;
+constexpr std::uint8_t kCalendarFollows = 2;
+
+}  // namespace
 
 std::int64_t unpack_number(std::string_view& bytes) {
   const auto number = unpack<double>(bytes);
@@ -27,7 +36,13 @@ void pack_limit(std::string& bytes, const Limit& limit) {
   pack_number(bytes, limit.count);
   pack_number(bytes, limit.burst);
   pack_number(bytes, limit.period.length.count());
-  pack(bytes, limit.period.calendar_month);
+  const Calendar& calendar = limit.period.calendar;
+  const bool is_usual = calendar == Calendar();
+  pack(bytes, static_cast<std::uint8_t>((limit.period.calendar_month ? kIsCalendarMonth : 0) |
+                                        (is_usual ? 0 : kCalendarFollows)));
+  if (is_usual) return;
+  pack(bytes, calendar.first_day);
+  pack_string(bytes, calendar.zone != nullptr ? std::string_view(calendar.zone->name()) : "");
 }
 
 Limit unpack_limit(std::string_view& bytes) {
@@ -35,8 +50,16 @@ Limit unpack_limit(std::string_view& bytes) {
               .algorithm = unpack<Algorithm>(bytes),
               .count = unpack_number(bytes),
               .burst = unpack_number(bytes),
-              .period{Micros(unpack_number(bytes)), unpack<std::uint8_t>(bytes) != 0}};
-  if (limit.algorithm > Algorithm::kConcurrency || limit.period.length == Micros())
+              .period{Micros(unpack_number(bytes))}};
+  const auto flags = unpack<std::uint8_t>(bytes);
+  limit.period.calendar_month = (flags & kIsCalendarMonth) != 0;
+  Calendar& calendar = limit.period.calendar;
+  if ((flags & kCalendarFollows) != 0) {
+    calendar.first_day = unpack<std::uint8_t>(bytes);
+    calendar.zone = TimeZone::find(unpack_string(bytes));
+  }
+  if (limit.algorithm > Algorithm::kConcurrency || limit.period.length == Micros() ||
+      calendar.first_day == 0)
     throw MalformedBytes();
   return limit;
 }

@@ -49,7 +49,7 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
       abuse_(policy_, account_cache_, *account_store_, system_now, &bans_thread_.loop()),
       workers_(loaded.policy->api.threads,
                {policy_, account_cache_, *account_store_, system_now, wall_clock_now, &key_sets_},
-               counters_, stats_, abuse_, reporting_),
+               counters_, stats_, abuse_, reporting_, key_use_),
       api_(loaded.policy->api, workers_.handles(), api_probes()),
       control_{.backend = *this,
                .policy = policy_,
@@ -57,6 +57,7 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
                .account_cache = account_cache_,
                .account_store = *account_store_,
                .history = reporting_.history,
+               .key_use = key_use_,
                .worker = workers_.handles().front()},
       control_listeners_(control_, std::move(control_listener_), loaded.policy->admin) {
   for (const auto* addresses : {&loaded.policy->api.listen, &loaded.policy->admin.listen}) {
@@ -97,6 +98,7 @@ void Server::start() {
   bans_thread_.loop().every(kTick, [this] { account_store_->tick(); });
   command_threads_[static_cast<std::size_t>(ControlQueue::kBulk)].loop().every(
       kTick, [this] { restorer_.tick(); });
+  bans_thread_.loop().every(kTick, [this] { key_use_.tick(); });
   // An import or a listing takes far more memory than its result.
   upkeep_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
   monitor_thread_.loop().every(Micros(kTick) / 2, [this] {
@@ -126,6 +128,7 @@ void Server::start() {
 void Server::stop() {
   stop_threads();
   counters_.save();
+  key_use_.save_all();
   loader_.stop();
 }
 

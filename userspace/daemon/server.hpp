@@ -44,9 +44,6 @@ class Server final : ControlBackend {
   Warnings reload() override;
   std::vector<std::string> detach() override;
   Warnings sync_bans_to_edge() override { return loader_.send_changes(account_cache_); }
-  [[nodiscard]] bool edge_allows(const Prefix& prefix) const override {
-    return loader_.allows(prefix);
-  }
   [[nodiscard]] AddressSet store_addresses() const override { return loader_.store_addresses(); }
   std::string back_up(bool with_quotas) override;
   json::object restore(std::string bytes, bool force) override;
@@ -91,6 +88,7 @@ class Server final : ControlBackend {
   ActivePolicy policy_;
   Reporting reporting_;  // outlasts the account store, whose threads tell it of bans
   std::unique_ptr<ManagedAccountStore> account_store_;
+  KeyUse key_use_{database_, *account_store_, account_cache_};
   Counters counters_;
   Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_};  // on kBulk
   RemoteKeySets key_sets_{database_, system_now};

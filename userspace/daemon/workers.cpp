@@ -16,9 +16,10 @@ unsigned usable_cpus() {
 }  // namespace
 
 Workers::Workers(unsigned count, const LimiterInputs& inputs, Counters& counters,
-                 DecisionStats& stats, AbuseState& abuse, Reporting& reporting) {
+                 DecisionStats& stats, AbuseState& abuse, Reporting& reporting, KeyUse& key_use) {
   if (count == 0) count = usable_cpus();
-  while (workers_.size() < count) workers_.emplace_back(inputs, counters, stats, abuse, reporting);
+  while (workers_.size() < count)
+    workers_.emplace_back(inputs, counters, stats, abuse, reporting, key_use);
 }
 
 void Workers::start() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "abuse/abuse_detector.hpp"
+#include "accounts/key_use.hpp"
 #include "api/api.hpp"
 #include "base/loop_thread.hpp"
 #include "counters/counters.hpp"
@@ -18,7 +19,7 @@ class Workers {
  public:
   // A count of 0 means one for each CPU that the process may use.
   Workers(unsigned count, const LimiterInputs& inputs, Counters& counters, DecisionStats& stats,
-          AbuseState& abuse, Reporting& reporting);
+          AbuseState& abuse, Reporting& reporting, KeyUse& key_use);
   ~Workers() { stop(); }
 
   void start();
@@ -29,12 +30,12 @@ class Workers {
  private:
   struct Worker {
     Worker(const LimiterInputs& inputs, Counters& counters, DecisionStats& stats, AbuseState& abuse,
-           Reporting& reporting)
+           Reporting& reporting, KeyUse& key_use)
         : store(counters.store_for(thread.loop())),
           detector(abuse, inputs.policy, inputs.account_cache, *store),
           limiter(inputs, *store,
                   {&stats.new_listener(), &detector, &reporting.history.new_listener(),
-                   &reporting.new_quota_watcher()}) {}
+                   &reporting.new_quota_watcher(), &key_use.new_listener()}) {}
 
     LoopThread thread{"decide"};
     std::unique_ptr<CounterStore> store;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "base/text.hpp"
 
 namespace headgate {
@@ -93,6 +95,11 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
     set_tenant_user(user, tenant_id, user_id);
   }
   set_subject(tenant, "tenant:", tenant_id);
+  terms.load(known, tenant_id, account_cache);
+  // A secret that is sent as the id must not outlast its rotation either.
+  if (named && named->id != request.key_id)
+    terms.key.expires_at = std::min(terms.key.expires_at.value_or(Instant::max()),
+                                    end_of_secret(*named, hash_secret(request.key_id)));
   target.clear();
   if (!request.target.empty()) target = subject_of_target(request.target);
 

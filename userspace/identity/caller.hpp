@@ -6,6 +6,7 @@
 
 #include "accounts/account_cache.hpp"
 #include "config/policy.hpp"
+#include "identity/caller_terms.hpp"
 #include "identity/client_address.hpp"
 #include "model/decision.hpp"
 
@@ -23,6 +24,7 @@ struct Caller {
   std::optional<ClientAddress> client;
   const Tier* tier = nullptr;
   bool anonymous = false;
+  CallerTerms terms;
 
   // Overwrites every member, so that one object serves request after request without allocating.
   // Throws RequestError. `offered` is the key that the request's secret belongs to, or null.

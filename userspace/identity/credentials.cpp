@@ -22,7 +22,7 @@ std::pair<std::string, std::string> basic_credentials(std::string_view token) {
 }  // namespace
 
 void OfferedCredentials::look_up(const CheckRequest& request, const AccountCache& account_cache,
-                                 TokenVerifier& verifier) {
+                                 TokenVerifier& verifier, Instant now) {
   keys.clear();
   tokens.clear();
   guesses = 0;
@@ -30,6 +30,7 @@ void OfferedCredentials::look_up(const CheckRequest& request, const AccountCache
   const auto is_known = [&](std::string_view secret) {
     const SecretHash digest = hash_secret(secret);
     if (std::optional<ApiKey> key = account_cache.key_by_secret(digest)) {
+      if (end_of_secret(*key, digest) <= now) return false;
       if (std::ranges::count(keys, key->id, &ApiKey::id) == 0) keys.push_back(*std::move(key));
       return true;
     }

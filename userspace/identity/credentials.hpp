@@ -26,7 +26,7 @@ struct OfferedCredentials {
   // A value is a secret, "SCHEME secret", or several of those joined by commas. Throws RequestError
   // beyond kMaxCredentials, since a key that is not looked up would go uncharged.
   void look_up(const CheckRequest& request, const AccountCache& account_cache,
-               TokenVerifier& verifier);
+               TokenVerifier& verifier, Instant now);
 
   // Makes `callers` all whom the request charges, and never empty. Throws RequestError.
   void identify(const CheckRequest& request, const Policy& policy,

@@ -10,7 +10,7 @@ namespace {
 
 Micros slow_down_delay(const Limit& limit, const ChargeStatus& status, const Tier& tier) {
   const bool is_tiers_own =
-      std::ranges::any_of(tier.limits, [&](const Limit& own) { return &own == &limit; });
+      std::ranges::count(tier.limits, limit.counter_id, &Limit::counter_id) != 0;
   if (!is_tiers_own || limit.algorithm == Algorithm::kConcurrency || limit.burst == 0) return {};
   const auto [above_share, longest] = *tier.slow_down;
   const double used_share =
@@ -37,17 +37,17 @@ void ChargeList::add(const Limit& limit, const LimitList& list, const Caller& ca
   if (request.charges.size() == routes.size()) request.charges.emplace_back();
   Charge& charge = request.charges[routes.size()];
   routes.push_back(list.of_route ? list.name : std::string_view());
-  charge.limit = &limit;
   charge.amount = amount;
   charge.former_subject.clear();
   if (limit.per == Per::kTotal) {
     charge.subject.assign(list.total_prefix).append(list.name);
-    return;
+  } else {
+    const std::string& own = caller.own_subject(limit.per);
+    const std::string& subject = own.empty() ? caller.subject() : own;
+    charge.subject = subject;
+    if (&subject == &caller.user) charge.former_subject = caller.former_user;
   }
-  const std::string& own = caller.own_subject(limit.per);
-  const std::string& subject = own.empty() ? caller.subject() : own;
-  charge.subject = subject;
-  if (&subject == &caller.user) charge.former_subject = caller.former_user;
+  charge.limit = &custom_limits->of(limit, caller.terms, charge.subject);
 }
 
 void ChargeList::merge_shared_counters() {

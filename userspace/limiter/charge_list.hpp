@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "identity/caller.hpp"
+#include "limiter/custom_limits.hpp"
 #include "model/counter_store.hpp"
 
 namespace headgate {
@@ -28,7 +29,8 @@ bool applies_to_tier(const Limit& limit, const Tier& tier);
 // A request to the store in the making. It keeps its memory from one request to the next.
 struct ChargeList {
   ChargeRequest request;
-  std::vector<std::string_view> routes;  // of each charge; empty for the tier's and api.limits
+  std::vector<std::string_view> routes;   // of each charge; empty for the tier's and api.limits
+  CustomLimits* custom_limits = nullptr;  // of the policy that the limits come from
 
   // Between these two, the request may hold leftovers at its end.
   void start();

@@ -32,6 +32,7 @@ struct CompiledPolicy {
   ActivePolicy::EdgeAllow edge_allow;
   RouteTable routes;
   TokenVerifier tokens;
+  CustomLimits custom_limits;
 };
 
 // A call between its start and the store's answer. It is used again, with the memory that it holds.
@@ -51,11 +52,16 @@ struct PendingDecision {
 
 struct PendingSettlement {
   PendingSettlement(std::shared_ptr<CompiledPolicy> in_force, Ticket redeemed,
-                    const SettleRequest& request)
+                    const SettleRequest& request, const AccountCache& account_cache)
       : rules(std::move(in_force)),
         ticket(std::move(redeemed)),
         settlement(settlement_of(ticket, request, *rules->policy)),
-        use(settled_use(ticket, request, *rules->policy)) {}
+        use(settled_use(ticket, request, *rules->policy)) {
+    if (settlement.adjustments.empty()) return;
+    const CallerTerms terms = terms_on_ticket(ticket, account_cache);
+    for (Adjustment& adjustment : settlement.adjustments)
+      adjustment.limit = &rules->custom_limits.of(*adjustment.limit, terms, adjustment.subject);
+  }
 
   std::shared_ptr<CompiledPolicy> rules;  // holds the limits
   Ticket ticket;
@@ -76,7 +82,7 @@ struct RateLimiter::State {
         rules(std::make_shared<CompiledPolicy>(shared)) {}
 
   const std::shared_ptr<CompiledPolicy>& current_rules() {
-    if (shared.policy.version() != rules->version)
+    if (shared.policy.version() != rules->version || rules->custom_limits.is_full())
       previous_rules = std::exchange(rules, std::make_shared<CompiledPolicy>(shared));
     return rules;
   }
@@ -88,9 +94,10 @@ struct RateLimiter::State {
     PendingDecision& call = *idle_calls.back();
     if (call.rules != current_rules()) call.rules = rules;
     call.callers.resize(1);
-    identify(call.callers, *rules->policy);
-    idle_calls.pop_back();
     call.began_at = shared.clock();
+    identify(call.callers, *rules->policy, call.began_at);
+    idle_calls.pop_back();
+    call.charges.custom_limits = &rules->custom_limits;
     call.done = std::move(done);
     call.charges.start();
     call.decision.limits.clear();
@@ -106,15 +113,21 @@ struct RateLimiter::State {
 
   PendingDecision& begin_request(const CheckRequest& request, Decided done) {
     check_bounds(request);
-    return begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
-      offered.look_up(request, shared.account_cache, rules->tokens);
-      offered.identify(request, policy, shared.account_cache, callers);
-    });
+    return begin(
+        std::move(done), [&](std::vector<Caller>& callers, const Policy& policy, Instant now) {
+          offered.look_up(request, shared.account_cache, rules->tokens, now);
+          offered.identify(request, policy, shared.account_cache, callers);
+          // The application may go by any of them, so one that is forbidden is the caller.
+          const auto forbidden = std::ranges::find_if(callers, [now](const Caller& caller) {
+            return caller.terms.denial(now) != Denial::kNone;
+          });
+          if (forbidden != callers.end()) std::rotate(callers.begin(), forbidden, forbidden + 1);
+        });
   }
 
   PendingDecision& begin_usage_query(std::string_view subject, Decided done) {
-    PendingDecision& call =
-        begin(std::move(done), [&](std::vector<Caller>& callers, const Policy& policy) {
+    PendingDecision& call = begin(
+        std::move(done), [&](std::vector<Caller>& callers, const Policy& policy, Instant /*now*/) {
           identify_subject(subject, policy, shared.account_cache, callers.front());
         });
     list_limits_of_subject(call.caller(), *call.rules->policy, call.charges);
@@ -159,6 +172,15 @@ struct RateLimiter::State {
       return Admission::kByLimits;
     call.decision.result = Result::kBanned;
     if (ban->expires_at) call.decision.retry_after = *ban->expires_at - call.began_at;
+    return Admission::kNever;
+  }
+
+  // No allow list or exempt route lifts a suspension or an expiry.
+  static Admission unless_forbidden(PendingDecision& call, Admission admission) {
+    if (admission == Admission::kNever) return admission;
+    call.decision.denial = call.caller().terms.denial(call.began_at);
+    if (call.decision.denial == Denial::kNone) return admission;
+    call.decision.result = Result::kForbidden;
     return Admission::kNever;
   }
 
@@ -300,6 +322,8 @@ void RateLimiter::check(const CheckRequest& request, Decided done) {
   call.charges.request.dry_run = request.dry_run;
   // Use that is reported was admitted before any ban.
   State::Admission admission = state.admission_by_address(call, /*bans_apply=*/!request.reported);
+  // A browser shows a page the refusal of a request only if its preflight has passed.
+  if (!request.reported && !match.preflight) admission = State::unless_forbidden(call, admission);
   if (admission == State::Admission::kByLimits && state.offered.has_unchecked_token && !match.free)
     admission = State::refuse_unchecked_token(call.decision);
   if (admission == State::Admission::kByLimits)
@@ -317,8 +341,8 @@ void RateLimiter::settle(const SettleRequest& request, std::function<void(Settle
   if (state_->shared.clock() >= ticket.charged_at + kTicketLifetime)
     return done(SettleResult::kExpired);
   // Even one that changes nothing goes to the store, which is what uses the ticket up.
-  const auto pending =
-      std::make_shared<PendingSettlement>(state_->current_rules(), std::move(ticket), request);
+  const auto pending = std::make_shared<PendingSettlement>(
+      state_->current_rules(), std::move(ticket), request, state_->shared.account_cache);
   State& state = *state_;
   state.counters.settle(
       pending->settlement, [&state, pending, done = std::move(done)](SettlementResult result) {
@@ -338,7 +362,8 @@ void RateLimiter::settle(const SettleRequest& request, std::function<void(Settle
 
 void RateLimiter::describe(const CheckRequest& request, Decided done) {
   PendingDecision& call = state_->begin_request(request, std::move(done));
-  const State::Admission admission = state_->admission_by_address(call);
+  const State::Admission admission =
+      State::unless_forbidden(call, state_->admission_by_address(call));
   const std::size_t guesses = state_->offered.guesses;
   if (admission == State::Admission::kByLimits && guesses != 0 &&
       call.rules->policy->api.unknown_keys)
@@ -348,6 +373,13 @@ void RateLimiter::describe(const CheckRequest& request, Decided done) {
 
 void RateLimiter::usage(std::string_view subject, Decided done) {
   state_->report(state_->begin_usage_query(subject, std::move(done)), keep_relevant_limits);
+}
+
+void RateLimiter::move_windows(std::string_view subject, Decided done) {
+  State& state = *state_;
+  PendingDecision& call = state.begin_usage_query(subject, std::move(done));
+  call.charges.request.reported = true;
+  state.ask_store(call, [&state, &call](const ChargeResult&) { state.deliver(call); });
 }
 
 void RateLimiter::reset(std::string_view subject, Decided done) {

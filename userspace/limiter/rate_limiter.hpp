@@ -50,6 +50,8 @@ class RateLimiter {
   // For the operator. The result is kUnavailable if the store could not do it.
   void usage(std::string_view subject, Decided done);
   void reset(std::string_view subject, Decided done);
+  // Stores where the subject's fixed windows end under its present terms, and charges nothing.
+  void move_windows(std::string_view subject, Decided done);
 
  private:
   struct State;

@@ -103,6 +103,15 @@ Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, con
   return settlement;
 }
 
+CallerTerms terms_on_ticket(const Ticket& ticket, const AccountCache& account_cache) {
+  const std::optional<ApiKey> key = ticket.subject.starts_with("key:")
+                                        ? account_cache.key_by_id(id_of_subject(ticket.subject))
+                                        : std::nullopt;
+  CallerTerms terms;
+  terms.load(key ? &*key : nullptr, ticket.tenant, account_cache);
+  return terms;
+}
+
 MeteredUse settled_use(const Ticket& ticket, const SettleRequest& request, const Policy& policy) {
   MeteredUse use{.cost = request.cost.value_or(ticket.use.cost), .units = ticket.use.units};
   const auto amount_of = [&use](std::string_view unit) -> std::int64_t& {

@@ -37,6 +37,8 @@ class TicketIssuer {
 // What the request changes of what the ticket charged. A limit that a reload has removed since is
 // left out.
 Settlement settlement_of(const Ticket& ticket, const SettleRequest& request, const Policy& policy);
+// Those that its caller has now.
+CallerTerms terms_on_ticket(const Ticket& ticket, const AccountCache& account_cache);
 // The ticket's cost and units after the request. One that any of its limits refunds is 0.
 MeteredUse settled_use(const Ticket& ticket, const SettleRequest& request, const Policy& policy);
 

@@ -30,6 +30,13 @@ void list_limits_of_caller(const Caller& caller, const Policy& policy, ChargeLis
   });
 }
 
+bool meets_limit(const Tier& tier, std::string_view name, const Policy& policy) {
+  bool meets = false;
+  for_each_limit_of_tier(
+      tier, policy, [&](const Limit& limit, const LimitList&) { meets |= limit.name == name; });
+  return meets;
+}
+
 void identify_subject(std::string_view subject, const Policy& policy,
                       const AccountCache& account_cache, Caller& caller) {
   const std::size_t colon = std::min(subject.find(':'), subject.size());
@@ -78,12 +85,13 @@ void list_limits_of_subject(const Caller& subject, const Policy& policy, ChargeL
 
 void keep_relevant_limits(const Caller& subject, const Policy& policy, Decision& usage) {
   const bool is_a_caller = subject.is != Per::kTenant && subject.is != Per::kTarget;
-  std::unordered_set<const Limit*> usual;
+  std::unordered_set<std::uint64_t> usual;
   for_each_limit_of_tier(*subject.tier, policy, [&](const Limit& limit, const LimitList&) {
-    if (limit.per == subject.is || (is_a_caller && limit.per == Per::kCaller)) usual.insert(&limit);
+    if (limit.per == subject.is || (is_a_caller && limit.per == Per::kCaller))
+      usual.insert(limit.counter_id);
   });
   std::erase_if(usage.limits, [&](const LimitStatus& status) {
-    return status.remaining == status.limit->burst && !usual.contains(status.limit);
+    return status.remaining == status.limit->burst && !usual.contains(status.limit->counter_id);
   });
 }
 

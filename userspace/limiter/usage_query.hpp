@@ -10,6 +10,9 @@ namespace headgate {
 // Every enforcing limit that the caller can meet, but for those on a target.
 void list_limits_of_caller(const Caller& caller, const Policy& policy, ChargeList& list);
 
+// Whether a caller of the tier can meet a limit of this name.
+bool meets_limit(const Tier& tier, std::string_view name, const Policy& policy);
+
 // A subject as the operator writes it, such as "key:ID", as a caller. Throws RequestError.
 void identify_subject(std::string_view subject, const Policy& policy,
                       const AccountCache& account_cache, Caller& caller);

@@ -44,4 +44,14 @@ bool AddressSet::overlaps(const Range& range) const {
   return found;
 }
 
+bool AddressSet::covers(const Range& range) const {
+  bool covered = true;
+  for_each_part(unmap_nat64(range), [&](const Range& part) {
+    const auto next = std::ranges::partition_point(
+        ranges_, [&](const Range& own) { return own.last.bits < part.last.bits; });
+    covered = covered && next != ranges_.end() && next->first <= part.first;
+  });
+  return covered;
+}
+
 }  // namespace headgate

@@ -118,6 +118,10 @@ Answer LimiterRig::usage(std::string_view subject) {
   return await_answer([&](auto done) { limiter->usage(subject, std::move(done)); });
 }
 
+void LimiterRig::move_windows(std::string_view subject) {
+  await_answer([&](RateLimiter::Decided done) { limiter->move_windows(subject, std::move(done)); });
+}
+
 Answer LimiterRig::reset(std::string_view subject) {
   return await_answer([&](auto done) { limiter->reset(subject, std::move(done)); });
 }

@@ -51,6 +51,7 @@ class LimiterRig : public testing::TestWithParam<StoreKind> {
   Answer describe(const CheckRequest& request);
   Answer usage(std::string_view subject);
   Answer reset(std::string_view subject);
+  void move_windows(std::string_view subject);
   // The member that the RequestError names.
   std::string faulty_member(const CheckRequest& request);
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "abuse/anomaly_detector.hpp"
+#include "accounts/key_use.hpp"
 #include "accounts/managed_account_store.hpp"
 #include "api/admin/control_backend.hpp"
 #include "api/api.hpp"
@@ -22,6 +23,7 @@ struct Control {
   AccountCache& account_cache;
   ManagedAccountStore& account_store;
   History& history;
+  KeyUse& key_use;
   ApiWorker worker;
 };
 
@@ -56,9 +58,14 @@ json::value add_key(Control& control, const ControlCall& call);
 std::string import_keys(Control& control, const ControlCall& call, std::string& body);
 json::value show_key(Control& control, const ControlCall& call);
 json::value change_key(Control& control, const ControlCall& call);
+// ID/rotate, ID/suspend and ID/resume.
+json::value act_on_key(Control& control, const ControlCall& call);
 json::value remove_key(Control& control, const ControlCall& call);
 json::value list_tenants(Control& control, const ControlCall& call);
+json::value show_tenant(Control& control, const ControlCall& call);
 json::value set_tenant(Control& control, const ControlCall& call);
+// ID/suspend and ID/resume.
+json::value act_on_tenant(Control& control, const ControlCall& call);
 json::value remove_tenant(Control& control, const ControlCall& call);
 
 std::string back_up(Control& control, const ControlCall& call, std::string& body);

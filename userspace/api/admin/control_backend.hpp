@@ -38,7 +38,6 @@ class ControlBackend {
 
   // On return the edge has every ban that is stored, or the warning says why not.
   virtual Warnings sync_bans_to_edge() = 0;
-  [[nodiscard]] virtual bool edge_allows(const Prefix& prefix) const = 0;
   [[nodiscard]] virtual AddressSet store_addresses() const = 0;
 
   virtual std::string back_up(bool with_quotas) = 0;

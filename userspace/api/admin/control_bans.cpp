@@ -43,7 +43,28 @@ std::optional<Instant> ban_expiry(const JsonFields& fields, Instant now) {
   }
 }
 
-json::value ban_json(const Ban& ban, Instant now) {
+// A ban does not apply to what the configuration protects. The operator should hear of that.
+class AllowLists {
+ public:
+  explicit AllowLists(const ActivePolicy& active)
+      : policy_(active.get()), edge_allow_(active.edge_allow()) {}
+
+  // Calls `visit` with the name of each list that lifts a ban there, and whether it lifts it whole.
+  void visit_lifting(const Prefix& target, const auto& visit) const {
+    const auto ask = [&](std::string_view name, const AddressSet& list) {
+      if (list.overlaps(target.range())) visit(name, list.covers(target.range()));
+    };
+    ask("clients.proxies", policy_->clients.proxies);
+    ask("api.allow", policy_->api.allow);
+    ask("edge.allow", *edge_allow_);
+  }
+
+ private:
+  PolicyPtr policy_;
+  ActivePolicy::EdgeAllow edge_allow_;
+};
+
+json::value ban_json(const Ban& ban, const AllowLists& allow_lists, Instant now) {
   constexpr std::array<std::string_view, 3> kScopes{"all", "ports", "requests"};
   json::object entry{{"target", to_string(ban.target)},
                      {"automatic", ban.automatic},
@@ -56,23 +77,23 @@ json::value ban_json(const Ban& ban, Instant now) {
     entry["expires_at"] = format_instant(*ban.expires_at);
     entry["remaining_seconds"] = ceil_seconds(*ban.expires_at - now);
   }
+  json::array& lifted_by = entry["lifted_by"].emplace_array();
+  allow_lists.visit_lifting(ban.target, [&](std::string_view list, bool whole) {
+    lifted_by.push_back(json::object{{"list", list}, {"whole", whole}});
+  });
   return entry;
 }
 
-// A ban does not apply to what the configuration protects. The operator should hear of that.
 json::array ban_warnings(Control& control, const std::vector<Prefix>& targets) {
   constexpr std::size_t kMostTargetsAskedAbout = 100;
-  const PolicyPtr policy = control.policy.get();
+  const AllowLists allow_lists(control.policy);
   json::array warnings;
   for (const Prefix& target :
        std::span(targets).first(std::min(targets.size(), kMostTargetsAskedAbout))) {
-    const auto warn = [&](std::string_view list) {
+    allow_lists.visit_lifting(target, [&](std::string_view list, bool /*whole*/) {
       warnings.emplace_back(
           fmt::format("{} overlaps {}, which takes precedence", to_string(target), list));
-    };
-    if (policy->clients.proxies.overlaps(target.range())) warn("clients.proxies");
-    if (policy->api.allow.overlaps(target.range())) warn("api.allow");
-    if (control.backend.edge_allows(target)) warn("edge.allow");
+    });
   }
   return warnings;
 }
@@ -107,8 +128,9 @@ json::value list_bans(Control& control, const ControlCall& /*call*/) {
   const Instant now = system_now();
   auto bans = control.account_cache.bans(now);
   std::ranges::sort(bans, {}, &Ban::target);
+  const AllowLists allow_lists(control.policy);
   json::array entries;
-  for (const Ban& ban : bans) entries.push_back(ban_json(ban, now));
+  for (const Ban& ban : bans) entries.push_back(ban_json(ban, allow_lists, now));
   return json::object{{"bans", std::move(entries)}};
 }
 

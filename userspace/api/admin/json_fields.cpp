@@ -14,6 +14,7 @@ JsonFields::JsonFields(const json::value& object, std::initializer_list<std::str
   if (object_ == nullptr) throw HttpError::invalid("expected a JSON object");
   for (const auto& member : *object_) {
     if (std::ranges::find(known, std::string_view(member.key())) != known.end()) continue;
+    if (known.size() == 0) throw HttpError::invalid("this route takes no members");
     throw HttpError::invalid(fmt::format("unknown member {}; the members are {}",
                                          quote_unless_secret(member.key()),
                                          fmt::join(known, ", ")));
@@ -55,6 +56,13 @@ const json::array& JsonFields::list(std::string_view name) const {
   if (value == nullptr || !value->is_array())
     throw HttpError::invalid(fmt::format("{} must be an array", name));
   return value->get_array();
+}
+
+const json::object* JsonFields::object(std::string_view name) const {
+  const json::value* value = object_->if_contains(name);
+  if (value == nullptr || value->is_null()) return nullptr;
+  if (!value->is_object()) throw HttpError::invalid(fmt::format("{} must be an object", name));
+  return &value->get_object();
 }
 
 void check_control_text(std::string_view name, std::string_view text) {

@@ -24,6 +24,8 @@ class JsonFields {
   // A parameter of a query, where it is the text "true" or "false".
   [[nodiscard]] bool query_flag(std::string_view name, bool by_default) const;
   [[nodiscard]] const json::array& list(std::string_view name) const;
+  // Null if it is absent or null.
+  [[nodiscard]] const json::object* object(std::string_view name) const;
   [[nodiscard]] bool has(std::string_view name) const { return object_->contains(name); }
 
  private:

@@ -1,9 +1,11 @@
 #include "api/admin/key_import.hpp"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -16,6 +18,8 @@
 
 #include "api/admin/account_fields.hpp"
 #include "api/admin/json_fields.hpp"
+#include "api/admin/term_fields.hpp"
+#include "base/input_error.hpp"
 #include "base/text.hpp"
 #include "transport/http/http.hpp"
 
@@ -27,7 +31,9 @@ constexpr std::ptrdiff_t kLeastSecretCharacters = 16;
 // Steps through the punctuation of a JSON text, and leaves each value to the parser.
 class JsonCursor {
  public:
-  explicit JsonCursor(std::string_view text) : rest_(text) {}
+  explicit JsonCursor(std::string text) : text_(std::move(text)), rest_(text_) {}
+  JsonCursor(const JsonCursor&) = delete;
+  JsonCursor& operator=(const JsonCursor&) = delete;
 
   // If the next thing is an array or object that opens so, calls `read_item` for each item.
   bool read_items(char opening, char closing, const auto& read_item) {
@@ -44,6 +50,7 @@ class JsonCursor {
     parser_.reset();
     rest_.remove_prefix(parser_.write_some(rest_.data(), rest_.size(), error));
     if (error) refuse(error.message());
+    free_pages_read();
     return parser_.release();
   }
 
@@ -63,6 +70,16 @@ class JsonCursor {
     throw HttpError::invalid("the body is not JSON in UTF-8: " + why);
   }
 
+  // The text and the keys that are made of it would otherwise both be whole in memory at the end.
+  void free_pages_read() {
+    constexpr std::size_t kStepBytes = 1 << 20;  // a multiple of any size of page
+    void* start = text_.data() + freed_bytes_;
+    std::size_t read_bytes = text_.size() - rest_.size() - freed_bytes_;
+    if (std::align(kStepBytes, kStepBytes, start, read_bytes) == nullptr) return;
+    ::madvise(start, kStepBytes, MADV_DONTNEED);
+    freed_bytes_ = static_cast<char*>(start) + kStepBytes - text_.data();
+  }
+
   bool skip(char mark) {
     rest_.remove_prefix(std::min(rest_.size(), rest_.find_first_not_of(" \t\r\n")));
     const bool found = rest_.starts_with(mark);
@@ -74,7 +91,9 @@ class JsonCursor {
     if (!skip(mark)) refuse(fmt::format("'{}' is missing", mark));
   }
 
+  std::string text_;
   std::string_view rest_;
+  std::size_t freed_bytes_ = 0;  // from the start of the text
   json::parser parser_;
 };
 
@@ -105,14 +124,14 @@ using KeyListIndex = boost::unordered_flat_set<std::uint32_t, By, By>;
 // A key that is listed twice alike counts once.
 class KeyRows {
  public:
-  KeyRows(const AccountCache& account_cache, const Policy& policy)
-      : account_cache_(account_cache), policy_(policy) {}
+  KeyRows(const KeyTable& stored, const Policy& policy) : stored_(stored), policy_(policy) {}
   KeyRows(const KeyRows&) = delete;
   KeyRows& operator=(const KeyRows&) = delete;
 
   void add(const json::value& row) {
     try {
-      const JsonFields fields(row, {"key", "id", "tier", "tenant", "revoked"});
+      const JsonFields fields(row, {"key", "sha256", "id", "tier", "tenant", "expires", "suspended",
+                                    "limits", "revoked"});
       fields.flag("revoked") ? add_revoked(fields) : add_live(fields);
     } catch (const HttpError& error) {
       refuse_row(rows_, error);
@@ -132,7 +151,7 @@ class KeyRows {
       if (const auto id = id_to_remove(revocation)) removed.insert(*id);
     }
     for (const std::string& id : removed) keys_.add({.id = id, .removed = true});
-    return {std::move(keys_), removed.size()};
+    return {std::move(keys_), std::move(removed)};
   }
 
  private:
@@ -144,32 +163,50 @@ class KeyRows {
     std::string id;  // used only if there is no secret, since the id may have a new one by now
   };
 
+  // Nothing if the row has neither.
+  static std::optional<SecretHash> hash_in(const JsonFields& fields, const std::string& secret) {
+    const std::string digits = fields.text("sha256").value_or("");
+    if (digits.empty()) return secret.empty() ? std::nullopt : std::optional(hash_secret(secret));
+    try {
+      const SecretHash hash = parse_secret_hash(digits);
+      if (secret.empty() || hash == hash_secret(secret)) return hash;
+    } catch (const InputError& error) {
+      throw HttpError::invalid(fmt::format("{}; {}", error.message(), error.hint()));
+    }
+    throw HttpError::invalid("the sha256 is not that of the key");
+  }
+
+  void apply_members(const JsonFields& fields, ApiKey& key) const {
+    if (const auto tier = fields.text("tier")) key.tier = known_tier(policy_, *tier);
+    key.tenant = fields.text("tenant").value_or(key.tenant);
+    apply_key_terms(fields, policy_, now_, key);
+  }
+
   void add_live(const JsonFields& fields) {
-    const std::string secret = fields.required_text("key");
+    const std::string secret = fields.text("key").value_or("");
+    const std::optional<SecretHash> hash = hash_in(fields, secret);
+    if (!hash) throw HttpError::invalid("key is missing, and so is sha256");
     const auto starts_character = [](unsigned char byte) { return (byte & 0xc0U) != 0x80; };
-    if (!first_short_secret_ &&
+    if (!first_short_secret_ && !secret.empty() &&
         std::ranges::count_if(secret, starts_character) < kLeastSecretCharacters)
       first_short_secret_ = rows_;
-    const SecretHash hash = hash_secret(secret);
     const std::string id = fields.text("id").value_or("");
-    const std::optional<std::string> tenant = fields.text("tenant");
-    std::optional<std::string> tier = fields.text("tier");
-    if (tier) tier = known_tier(policy_, *tier);
-    if (id == secret || tenant == secret)
-      throw HttpError::invalid("the id or tenant is the key's secret, and would show in logs");
-
-    if (const auto earlier = by_secret_.find(hash); earlier != by_secret_.end()) {
-      const KeyChange twin = keys_[*earlier];
-      if ((id.empty() || id == twin.id) && (!tier || *tier == twin.tier) &&
-          (!tenant || *tenant == twin.tenant))
-        return;
-      throw HttpError::invalid("this key is listed earlier with another id, tier or tenant");
+    for (const std::string& name : {id, fields.text("tenant").value_or("")}) {
+      if (secret.empty() ? hash_secret(name) == *hash : name == secret)
+        throw HttpError::invalid("the id or tenant is the key's secret, and would show in logs");
     }
 
-    ApiKey key = stored_or_new(hash, id);
-    key.secret_hash = hash;
-    key.tier = tier.value_or(key.tier);
-    key.tenant = tenant.value_or(key.tenant);
+    ApiKey key = stored_or_new(*hash, id);
+    if (const auto earlier = by_secret_.find(key.secret_hash); earlier != by_secret_.end()) {
+      const ApiKey twin = keys_[*earlier].to_key();
+      key = twin;
+      apply_members(fields, key);
+      if ((id.empty() || id == twin.id) && key == twin) return;
+      throw HttpError::invalid(
+          "this key is listed earlier with another id, tier, tenant, status or expiry");
+    }
+
+    apply_members(fields, key);
     if (by_id_.contains(std::string_view(key.id)))
       throw HttpError::invalid(
           fmt::format("the id {} is listed earlier for another key", quote_unless_secret(key.id)));
@@ -179,25 +216,29 @@ class KeyRows {
     by_id_.insert(position);
   }
 
-  // Importing a file again updates its keys and keeps their counters.
+  // Importing a file again updates its keys and keeps their counters. A secret that a rotation has
+  // replaced still names its key, and stays replaced.
   [[nodiscard]] ApiKey stored_or_new(const SecretHash& hash, const std::string& id) const {
-    if (auto known = account_cache_.key_by_secret(hash)) {
+    if (auto known = stored_.by_secret(hash)) {
       if (!id.empty() && id != known->id)
         throw HttpError::invalid("this key already exists, with the id " + quote(known->id));
       return std::move(*known);
     }
-    if (id.empty()) return {.id = new_key_id(), .created_at = now_};
-    if (auto known = account_cache_.key_by_id(id)) return std::move(*known);
-    refuse_secret_as_name(account_cache_, "id", id);
-    return {.id = id, .created_at = now_};
+    if (id.empty()) return {.id = new_key_id(), .secret_hash = hash, .created_at = now_};
+    if (auto known = stored_.by_id(id)) {
+      known->secret_hash = hash;
+      return std::move(*known);
+    }
+    if (stored_.by_secret(hash_secret(id)))
+      throw HttpError::invalid("the id is the secret of a key");
+    return {.id = id, .secret_hash = hash, .created_at = now_};
   }
 
   void add_revoked(const JsonFields& fields) {
-    const std::string secret = fields.text("key").value_or("");
-    if (secret.empty())
-      revocations_.push_back({.row = rows_, .id = fields.required_text("id")});
+    if (const auto hash = hash_in(fields, fields.text("key").value_or("")))
+      revocations_.push_back({.row = rows_, .secret_hash = hash});
     else
-      revocations_.push_back({.row = rows_, .secret_hash = hash_secret(secret)});
+      revocations_.push_back({.row = rows_, .id = fields.required_text("id")});
   }
 
   [[nodiscard]] std::optional<std::string> id_to_remove(const Revocation& revocation) const {
@@ -205,14 +246,21 @@ class KeyRows {
     if (hash ? by_secret_.contains(*hash) : by_id_.contains(std::string_view(revocation.id)))
       refuse_row(revocation.row,
                  HttpError::invalid("this key is revoked here, and live in another row"));
-    const auto known =
-        hash ? account_cache_.key_by_secret(*hash) : account_cache_.key_by_id(revocation.id);
+    const auto known = hash ? stored_.by_secret(*hash) : stored_.by_id(revocation.id);
+    if (known && hash && *hash != known->secret_hash) {
+      if (end_of_secret(*known, *hash) <= now_) return std::nullopt;
+      refuse_row(revocation.row,
+                 HttpError::invalid(fmt::format(
+                     "this is an earlier secret of the key {}, which works until its overlap ends; "
+                     "remove the key, or rotate it with an overlap of 0",
+                     quote(known->id))));
+    }
     // Another row may give its id a new secret, which ends the old one too.
     if (!known || by_id_.contains(std::string_view(known->id))) return std::nullopt;
     return known->id;
   }
 
-  const AccountCache& account_cache_;
+  const KeyTable& stored_;
   const Policy& policy_;
   const Instant now_ = system_now();
   std::size_t rows_ = 0;
@@ -225,10 +273,9 @@ class KeyRows {
 
 }  // namespace
 
-KeyImport read_key_import(std::string_view body, const AccountCache& account_cache,
-                          const Policy& policy) {
-  KeyRows rows(account_cache, policy);
-  JsonCursor cursor(body);
+KeyImport read_key_import(std::string body, const KeyTable& stored, const Policy& policy) {
+  KeyRows rows(stored, policy);
+  JsonCursor cursor(std::move(body));
   json::object outline;  // the body without its rows
   const bool is_object = cursor.read_items('{', '}', [&] {
     const std::string name = cursor.read_member_name();

@@ -50,7 +50,8 @@ void KnownQuotas::Shard::remove(std::size_t position) {
 KnownQuota& KnownQuotas::quota_in(Entry& entry, const Limit& limit) {
   KnownQuota* quota = find_known_quota(entry.quotas, limit);
   if (quota == nullptr) return entry.quotas.emplace_back(KnownQuota{.limit = limits_.keep(limit)});
-  if (quota->limit->count != limit.count || quota->limit->burst != limit.burst)
+  if (quota->limit->count != limit.count || quota->limit->burst != limit.burst ||
+      quota->limit->period != limit.period)
     quota->limit = limits_.keep(limit);
   return *quota;
 }

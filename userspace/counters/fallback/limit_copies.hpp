@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <mutex>
 #include <tuple>
@@ -16,12 +18,14 @@ class LimitCopies {
   // A copy with the same arithmetic, which lives as long as this object.
   const Limit* keep(const Limit& limit) {
     const std::lock_guard lock(mutex_);
-    return &limits_.try_emplace({limit.counter_id, limit.count, limit.burst}, limit).first->second;
+    std::list<Limit>& by_period = limits_[{limit.counter_id, limit.count, limit.burst}];
+    const auto found = std::ranges::find(by_period, limit.period, &Limit::period);
+    return found != by_period.end() ? &*found : &by_period.emplace_back(limit);
   }
 
  private:
   std::mutex mutex_;
-  std::map<std::tuple<std::uint64_t, std::int64_t, std::int64_t>, Limit> limits_;
+  std::map<std::tuple<std::uint64_t, std::int64_t, std::int64_t>, std::list<Limit>> limits_;
 };
 
 }  // namespace headgate

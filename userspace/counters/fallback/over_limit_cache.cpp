@@ -43,7 +43,9 @@ bool find_refusal(const ShardedTable& cache, const ChargeRequest& request, Charg
       return false;
     Counter counter;
     lock.table_of(key).load(key, counter);
-    return !check_charge(charge, LiveCounter(*charge.limit, counter, lock.now), request).fits;
+    const LiveCounter live(*charge.limit, counter, lock.now);
+    // The remote store has to hear that a window has moved.
+    return !counter.changed && !check_charge(charge, live, request).fits;
   };
   std::size_t index = 0;
   while (index < lock.keys.size() && !still_refuses(request.charges[index], lock.keys[index]))

@@ -54,6 +54,9 @@ end
 local function charge(item_count, times, receipts)
   local limit, counter, amount, condition = next_item()
   local room, at, used, carried, leases = read(limit, counter, now)
+  if limit.ends_at and used > 0 and limit.ends_at ~= counter.expires_at then
+    move_window(limit, counter, at)
+  end
   local fitting = times
   if condition == REPORTED then
     if limit.count == 0 then amount = 0 end
@@ -104,6 +107,7 @@ local function adjust(item_count, charged_at)
     local limit, counter, change, receipt, records = next_item()
     if change >= 0 or not was_reset_since(history_in(records, limit.id), charged_at) then
       local _, at, used, carried, leases = read(limit, counter, now)
+      if limit.ends_at and used > 0 then move_window(limit, counter, at) end
       if limit.count > 0 and change > 0 then
         take(change, limit, counter, at, used, carried, leases)
       elseif limit.count > 0 and change < 0 then

@@ -1,7 +1,8 @@
 -- The time, the limits, and the values of the keys. stored_subject.cpp reads the same records.
 
 local CLOCK = '<ddd' -- the host's estimate of Redis's time or 0, the host's own time, the tolerance
-local LIMIT = '<c8BBBddd' -- counter id, kind, shadow, is a quota, count, capacity, period
+-- Counter id, kind, shadow, is a quota, count, capacity, period, and whether its turns follow.
+local LIMIT, TURNS = '<c8BBBdddB', '<dddd'
 local RECORD = '<c8dddddH' -- id, expires_at, at, used, carried, created_at, leases
 local RECORD_BYTES = 50
 -- Added to the last byte of a counter's id, these name the records that go with it.
@@ -24,11 +25,20 @@ local limits, subjects = {}, {}
 do
   local packed, from = ARGV[1], 1
   while from < #packed do
-    local id, kind, shadow, is_quota, count, capacity, period
-    id, kind, shadow, is_quota, count, capacity, period, from = unpack_bytes(LIMIT, packed, from)
+    local id, kind, shadow, is_quota, count, capacity, period, has_turns, turns, ends_at
+    id, kind, shadow, is_quota, count, capacity, period, has_turns, from =
+      unpack_bytes(LIMIT, packed, from)
+    if has_turns == 1 then
+      turns = {unpack_bytes(TURNS, packed, from)}
+      from = table.remove(turns)
+      ends_at = next_turn(turns, now)
+    elseif kind == 0 then
+      ends_at = now - now % period + period
+    end
     limits[#limits + 1] = {
       id = id, kind = kind, shadow = shadow == 1, is_quota = is_quota == 1, count = count,
-      capacity = capacity, period = period,
+      capacity = capacity, period = period, turns = turns,
+      ends_at = ends_at or false, -- of the fixed window that `now` lies in
     }
   end
 end

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "algorithms/algorithms.hpp"
+#include "algorithms/window_end.hpp"
 #include "counters/packing.hpp"
 
 namespace headgate {
@@ -59,6 +60,20 @@ std::size_t share_items(std::string& list, std::string_view items) {
   }
   list += items;
   return (list.size() - items.size()) / kItemBytes;
+}
+
+// The script runs at about `now`, and a counter's own time may be up to a period later.
+void pack_turns(std::string& bytes, const Limit& limit, Instant now) {
+  constexpr int kTurnsSent = 3;
+  const bool has_turns = has_calendar_windows(limit);
+  pack(bytes, has_turns);
+  if (!has_turns) return;
+  Instant turn = now - std::chrono::hours(1);
+  pack_instant(bytes, turn);
+  for (int count = 0; count < kTurnsSent; ++count) {
+    turn = window_end(limit, turn);
+    pack_instant(bytes, turn);
+  }
 }
 
 std::int64_t condition_of(const Charge& charge, const ChargeRequest& request) {
@@ -245,7 +260,7 @@ void ScriptCall::pack_lone_charge(std::string& bytes, std::string& shared_items,
             static_cast<std::uint32_t>(bytes.size() - snapshots_offset));
 }
 
-std::string ScriptCall::packed_limits() const {
+std::string ScriptCall::packed_limits(Instant now) const {
   std::string bytes;
   for (const Limit* limit : limits_) {
     pack(bytes, limit->counter_id);
@@ -255,6 +270,7 @@ std::string ScriptCall::packed_limits() const {
     pack_number(bytes, limit->count);
     pack_number(bytes, capacity_of(*limit));
     pack_number(bytes, limit->period.length.count());
+    pack_turns(bytes, *limit, now);
   }
   return bytes;
 }
@@ -287,7 +303,7 @@ std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
                     restored.counter, CarriedUse::Origin::kBackup, kAfterEveryReset);
     }
   }
-  arguments[kLimits] = packed_limits();
+  arguments[kLimits] = packed_limits(shared.clock.now());
   arguments[kClocks] = shared.clock.script_argument();
   return arguments;
 }

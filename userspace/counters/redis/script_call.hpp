@@ -118,7 +118,7 @@ class ScriptCall {
                      Instant as_of);
   void pack_known_snapshots(std::string& bytes, const Subject& subject);
   void pack_lone_charge(std::string& bytes, std::string& shared_items, const Step& step);
-  [[nodiscard]] std::string packed_limits() const;
+  [[nodiscard]] std::string packed_limits(Instant now) const;
 
   LoadedCounter& counter_of(Position subject, const Limit& limit) {
     return subjects_[subject].counter_for(limit.counter_id);

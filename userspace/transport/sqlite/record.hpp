@@ -2,6 +2,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -37,5 +40,8 @@ struct Record {
     return version > held_version || (version == held_version && value != held_value);
   }
 };
+
+// When keys were last used, by id. The epoch stands for never.
+using LastUses = std::map<std::string, std::chrono::sys_seconds, std::less<>>;
 
 }  // namespace headgate

@@ -6,6 +6,7 @@
 #include <sqlite3.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <mutex>
 #include <stdexcept>
 #include <thread>
@@ -202,6 +203,27 @@ void StateDatabase::forget_records(Instant now) {
         .with(stored_time(now - kExpiryGrace), stored_time(now), kMostRecordsInGrace)
         .step();
   });
+}
+
+void StateDatabase::raise_last_uses(const LastUses& uses) {
+  connection_->write(false, [&] {
+    Statement raise = connection_->prepare(
+        "INSERT INTO last_uses VALUES (?1, ?2) ON CONFLICT DO UPDATE SET at = max(at, ?2)");
+    Statement remove = connection_->prepare("DELETE FROM last_uses WHERE id = ?");
+    for (const auto& [id, at] : uses) {
+      const std::int64_t seconds = at.time_since_epoch().count();
+      (seconds == 0 ? remove.with(id) : raise.with(id, seconds)).step();
+    }
+  });
+}
+
+void StateDatabase::read_last_uses(LastUses& uses) {
+  const std::scoped_lock lock(connection_->mutex);
+  Statement row = connection_->prepare("SELECT at FROM last_uses WHERE id = ?");
+  for (auto& [id, at] : uses) {
+    if (row.with(id).step())
+      at = std::max(at, std::chrono::sys_seconds(std::chrono::seconds(row.integer(0))));
+  }
 }
 
 void StateDatabase::stage_blocks(const std::function<std::string()>& next_block) {

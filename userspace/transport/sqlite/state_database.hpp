@@ -53,6 +53,11 @@ class StateDatabase {
   // Empty when unset.
   [[nodiscard]] std::string setting(std::string_view name);
 
+  // Raises the stored times to these; the epoch removes one. A power cut may undo it.
+  void raise_last_uses(const LastUses& uses);
+  // Raises each time to the stored one.
+  void read_last_uses(LastUses& uses);
+
   // A change that is too large to hold the database for is first stored as blocks of packed
   // records, all or none, and is on the disk on return. `next_block` ends with an empty one. Other
   // calls may come between two blocks.

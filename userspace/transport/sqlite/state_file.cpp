@@ -26,10 +26,11 @@ constexpr std::string_view kSchema = R"(
   CREATE TABLE counter_log (number INTEGER PRIMARY KEY AUTOINCREMENT, block BLOB NOT NULL);
   CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 )";
-// Not every file of this format has it.
-constexpr const char* kStagedSchema =
+// Not every file of this format has these.
+constexpr const char* kAddedSchema =
     "CREATE TABLE IF NOT EXISTS staged_records"
-    " (number INTEGER PRIMARY KEY AUTOINCREMENT, block BLOB NOT NULL)";
+    " (number INTEGER PRIMARY KEY AUTOINCREMENT, block BLOB NOT NULL);"
+    "CREATE TABLE IF NOT EXISTS last_uses (id BLOB PRIMARY KEY, at INTEGER NOT NULL) WITHOUT ROWID";
 
 bool has_bytes(const std::filesystem::path& path) {
   return std::filesystem::exists(path) && !std::filesystem::is_empty(path);
@@ -81,7 +82,7 @@ StateFile::StateFile(const std::filesystem::path& path, bool is_fleet_copy) {
     if (is_new)
       execute(database, fmt::format("{} PRAGMA application_id = {}; PRAGMA user_version = {}",
                                     kSchema, kApplicationId, kDatabaseFormat));
-    execute(database, kStagedSchema);
+    execute(database, kAddedSchema);
     checksum_->follow_changes();
     transaction.commit();
   } catch (const Error& error) {
