@@ -2,6 +2,7 @@
 // The XDP program. docs/internals/packet.md describes the stages and their order.
 
 #include "bans.h"
+#include "floods.h"
 #include "lists.h"
 #include "parse.h"
 #include "rate_limits.h"
@@ -46,9 +47,10 @@ int headgate(struct xdp_md* context) {
   struct match match = {.standby = is_on_standby(), .rule = NO_RULE};
   keep_in_memory(match);
   if (likely(verdict == CONTINUE)) verdict = check_link(&packet, &match);
+  if (likely(verdict == CONTINUE)) verdict = check_floods(context, &packet, &match);
   if (likely(verdict == CONTINUE)) verdict = process_packet(&packet, &match);
   keep_in_memory(match);
-  return finish(&packet, verdict, &match);
+  return finish(context, &packet, verdict, &match);
 }
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";

@@ -10,6 +10,7 @@
 
 #include "headgate/buckets.h"
 #include "headgate/config.h"
+#include "headgate/floods.h"
 #include "headgate/runtime.h"
 #include "headgate/state.h"
 
@@ -96,6 +97,27 @@ struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
   __uint(max_entries, 1 << 20);
 } hg_samples SEC(".maps");
+
+#ifdef HG_FLOOD_DEFENCES
+
+// Pinned as hg_floods: the floods, their evidence and the secret. A variable, for the same reason.
+struct hg_floods floods SEC(".data.floods");
+
+// Pinned: what the flood defences remember of handshakes, fragments and flows.
+struct {
+  SHARED_ARRAY(struct hg_flood_tables);
+} hg_flood_tables SEC(".maps");
+
+// The destinations that they defend.
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __type(key, struct hg_address);
+  __type(value, __u8);
+  __uint(max_entries, HG_MAX_OWN_ADDRESSES);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+} hg_own_addrs SEC(".maps");
+
+#endif
 
 // The clock and the outcome of an offline run.
 struct {

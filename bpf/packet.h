@@ -44,6 +44,7 @@ struct match {
 typedef __u32 verdict_t;
 #define CONTINUE 0
 #define PASS(reason) (XDP_PASS << 8 | (reason))
+#define ANSWER(reason) (XDP_TX << 8 | (reason))
 #define DROP(reason) (XDP_DROP << 8 | (reason))
 
 HG_INLINE __u32 action_of(verdict_t verdict) { return verdict >> 8; }

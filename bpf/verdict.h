@@ -2,6 +2,7 @@
 // The one exit: counts and samples the verdict, and returns its action.
 #pragma once
 
+#include "floods.h"
 #include "packet.h"
 
 #define SAMPLES_PER_HALVING 256
@@ -24,22 +25,23 @@ __noinline int send_sample(const struct packet* packet, verdict_t verdict, __u32
   return 0;
 }
 
-// Fibonacci hashing of the packet's number picks evenly from periodic traffic too, and is far
-// cheaper than a random number.
-HG_INLINE void sample(const struct packet* packet, verdict_t verdict, __u32 packet_number) {
+HG_INLINE void sample(const struct packet* packet, verdict_t verdict, __u32 hash) {
   const __u32 one_in = READ_ONCE(sampling.one_in);
-  const __u32 hash = packet_number * 0x9e3779b9U;
   if (unlikely(!((__u64)hash * one_in >> 32))) send_sample(packet, verdict, one_in);
 }
 
-HG_INLINE int finish(const struct packet* packet, verdict_t verdict, const struct match* match) {
+HG_INLINE int finish(struct xdp_md* context, const struct packet* packet, verdict_t verdict, const struct match* match) {
   // A program on standby enforces deny and bans, but leaves what passes to the active one.
   if (unlikely(match->standby) && action_of(verdict) == XDP_PASS) return XDP_PASS;
   struct hg_counter_row* row = array_lookup(&hg_counters, match->counter_row);
   if (likely(row)) {
     struct hg_count* count = &row->reasons[reason_of(verdict)];
     count->bytes += packet->bytes;
-    sample(packet, verdict, ++count->packets);
+    // Fibonacci hashing of the packet's number picks evenly from periodic traffic too, and is far
+    // cheaper than a random number.
+    const __u32 hash = (__u32)++count->packets * 0x9e3779b9U;
+    sample(packet, verdict, hash);
+    observe_for_floods(context, packet, verdict, match, hash);
   }
   if (unlikely(match->shadowed)) count_shadowed(match->counter_row, match->shadowed);
   struct hg_test_run* run = unlikely(config.offline) ? array_lookup(&hg_test_run, 0) : NULL;

@@ -28,7 +28,12 @@ enum hg_reason {
   HG_BAN,
   HG_MALFORMED,
   HG_OVER_LIMIT,  // plus an hg_per
-  HG_REASONS = HG_OVER_LIMIT + HG_PERS,
+  HG_SYN_ANSWERED = HG_OVER_LIMIT + HG_PERS,
+  HG_SYN_FLOOD,  // a SYN that cannot be answered, or the reset that an answer brought
+  HG_STRAY_TCP,
+  HG_STRAY_UDP,
+  HG_STRAY_FRAGMENT,
+  HG_REASONS,
 };
 #define HG_MAX_REASONS 64
 HG_ASSERT(HG_PERS == 5 && HG_REASONS <= HG_MAX_REASONS, "pinned reasons moved");

@@ -50,6 +50,15 @@ class Loader {
     }
   }
 
+  void watch_floods() {
+    try {
+      if (edge_) edge_->watch_floods();
+    } catch (const std::exception& error) {
+      if (std::exchange(flood_error_, error.what()) != error.what())
+        spdlog::error("cannot watch for floods: {}", error.what());
+    }
+  }
+
  private:
   using PrefixStates = std::vector<PrefixState>;
 
@@ -206,6 +215,7 @@ class Loader {
   std::unique_ptr<Edge> edge_;
   std::vector<Address> store_peers_;
   bool detached_ = false;
+  std::string flood_error_;  // the last that was logged
   Instant looked_for_expiry_at_ = system_now();
 };
 
@@ -214,15 +224,21 @@ class Loader {
 void run_loader(Channel channel, const PolicySource& source, const Paths& paths) {
   using std::chrono::steady_clock;
   constexpr std::chrono::milliseconds kUpkeepInterval{500};
+  constexpr std::chrono::milliseconds kFloodInterval{100};
 
   Loader loader(source, paths);
-  for (auto upkeep_at = steady_clock::now() + kUpkeepInterval;;) {
-    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(upkeep_at - steady_clock::now());
+  auto upkeep_at = steady_clock::now() + kUpkeepInterval;
+  for (auto watch_at = steady_clock::now();;) {
+    const auto wait = std::chrono::ceil<std::chrono::milliseconds>(watch_at - steady_clock::now());
     pollfd readable{.fd = channel.fd(), .events = POLLIN};
     if (wait.count() <= 0) {
-      loader.maintain();
-      malloc_trim(0);  // building tables takes far more memory than keeping them
-      upkeep_at = steady_clock::now() + kUpkeepInterval;
+      loader.watch_floods();
+      if (steady_clock::now() >= upkeep_at) {
+        loader.maintain();
+        malloc_trim(0);  // building tables takes far more memory than keeping them
+        upkeep_at = steady_clock::now() + kUpkeepInterval;
+      }
+      watch_at = steady_clock::now() + kFloodInterval;
     } else if (poll(&readable, 1, static_cast<int>(wait.count())) > 0) {
       // What a server asked before it gave up and ended may by now harm its successor.
       if ((readable.revents & POLLHUP) != 0) return;

@@ -267,7 +267,19 @@ void Edge::maintain() {
       managed.note = failure.what();
     }
   }
-  if (state_->opened) state_->opened->maintain();
+  if (!state_->opened) return;
+  state_->opened->maintain();
+  // Docker, for one, has conntrack loaded when it starts, which may be after the programs were.
+  if (FloodDefences& floods = state_->opened->floods(); floods.inspect_host()) {
+    for (ManagedInterface& managed : state_->interfaces)
+      if (managed.program_id != 0) state_->attach_again(managed);
+    floods.note_new_programs();
+  }
+}
+
+void Edge::watch_floods() {
+  if (const Generation* generation = state_->opened ? state_->opened->current() : nullptr)
+    state_->opened->floods().watch(generation->policy->edge.floods, live_edge_time());
 }
 
 std::vector<Attachment> Edge::attachments() const {
@@ -289,7 +301,7 @@ std::vector<Attachment> Edge::attachments() const {
 EdgeStats Edge::stats() const { return state_->opened ? state_->opened->stats() : EdgeStats{}; }
 
 FloodReport Edge::floods() const {
-  return state_->opened ? state_->opened->floods() : FloodReport{};
+  return state_->opened ? state_->opened->floods().report() : FloodReport{};
 }
 
 HeavyHitters Edge::heaviest(std::size_t count) {

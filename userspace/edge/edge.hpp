@@ -90,6 +90,8 @@ class Edge {
 
   // Once a second: attaches to interfaces that have appeared, and frees what has expired.
   void maintain();
+  // Ten times a second: logs floods, and checks their evidence against the kernel's counters.
+  void watch_floods();
 
   [[nodiscard]] std::vector<Attachment> attachments() const;
   [[nodiscard]] EdgeStats stats() const;

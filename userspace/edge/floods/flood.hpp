@@ -1,18 +1,24 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/time.hpp"
 
 namespace headgate {
 
+// In the order of hg_flood_kind.
+inline constexpr auto kFloodKinds =
+    std::to_array<std::string_view>({"syn", "tcp", "udp", "fragments", "limit"});
+
 // One flood, going on or over.
 struct Flood {
   std::string id;    // the same for as long as it is listed, also after a restart
-  std::string kind;  // "syn", "tcp", "udp", "fragments" or "limit"
+  std::string kind;  // one of kFloodKinds
   // Neither is set for a flood that has no port in common.
   std::optional<std::uint16_t> port;
   std::optional<std::uint16_t> source_port;

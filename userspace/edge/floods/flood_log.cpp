@@ -18,14 +18,17 @@ std::string log_fields(const Flood& flood) {
 
 }  // namespace
 
+void FloodLog::restore(const Flood& flood) {
+  floods_.insert(
+      std::ranges::lower_bound(floods_, flood.started_at, std::greater{}, &Flood::started_at), flood);
+}
+
 void FloodLog::record(const Flood& flood) {
-  auto known = std::ranges::find(floods_, flood.id, &Flood::id);
+  const auto known = std::ranges::find(floods_, flood.id, &Flood::id);
   const bool had_ended = known != floods_.end() && known->ended_at;
   if (known == floods_.end()) {
     spdlog::warn("flood started {} packets_per_s={}", log_fields(flood), flood.peak_per_s);
-    floods_.insert(
-        std::ranges::lower_bound(floods_, flood.started_at, std::greater{}, &Flood::started_at),
-        flood);
+    restore(flood);
   } else {
     *known = flood;
   }

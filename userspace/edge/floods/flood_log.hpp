@@ -13,6 +13,8 @@ class FloodLog {
  public:
   // Adds the flood, or replaces the one with its id.
   void record(const Flood& flood);
+  // Adds one that an earlier daemon has logged.
+  void restore(const Flood& flood);
   // Newest first.
   [[nodiscard]] std::vector<Flood> floods() const { return {floods_.begin(), floods_.end()}; }
 

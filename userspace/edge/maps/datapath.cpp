@@ -52,6 +52,7 @@ Datapath::Datapath(PinFolder* pins, EdgeClock clock)
   control_->version = HG_STATE_VERSION;
   if (pins == nullptr) return;
   control_->owner = pins->owner();
+  floods_.emplace(*pins);
   // An older release's buckets never have a plan's layout, so prepare() makes new ones.
   if (FileDescriptor map = older_.buckets ? std::move(older_.buckets) : pins->open(kBucketsPin))
     buckets_ = std::make_shared<BucketTable>(std::move(map));
@@ -106,11 +107,13 @@ Program Datapath::open_program(const Generation& generation, ProgramOptions opti
   hg_config config = generation.config;
   config.bare_ip = options.bare_ip;
   config.offline = options.offline;
+  config.has_conntrack = floods_ && floods_->can_ask_conntrack();
   if (!options.standby) config.generation = 0;
   return {config,
           {control_.fd(), generation.buckets->fd(), prefixes_.fd(), prefixes_.index_fd(),
            store_peers_.fd(), counters_.fd(), counters_.row_owners_fd(), generation.tables.get(),
-           generation.tiers.get(), sampler_.ring_fd(), sampler_.sampling_fd(), test_run_.fd()}};
+           generation.tiers.get(), sampler_.ring_fd(), sampler_.sampling_fd(), test_run_.fd()},
+ floods_ ? floods_->maps(generation.policy->edge.floods) : std::vector<int>{}};
 }
 
 void Datapath::carry_buckets(const Generation& next) {
@@ -126,6 +129,7 @@ void Datapath::commit(std::unique_ptr<Generation> next) {
   // Second, so that no packet meets two programs that are both on standby.
   if (older_.control) std::atomic_ref((*older_.control)->generation).store(0);
   older_.control.reset();
+  if (floods_) floods_->note_new_programs();
   counters_.keep_rows(next->policy->edge.rules, next->counter_rows);
   // Again, for what the old programs charged since.
   if (new_buckets && buckets_) next->buckets->carry_from(*buckets_, carried_at_ticks_);

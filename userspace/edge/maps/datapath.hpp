@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "edge/floods/flood_log.hpp"
+#include "edge/floods/flood_defences.hpp"
 #include "edge/maps/bucket_table.hpp"
 #include "edge/maps/edge_clock.hpp"
 #include "edge/maps/older_state.hpp"
@@ -53,6 +53,8 @@ class Datapath {
 
   // Null before the first commit().
   [[nodiscard]] const Generation* current() const { return current_.get(); }
+  // Only with a pin folder: an offline program has no host to defend.
+  [[nodiscard]] FloodDefences& floods() { return floods_.value(); }
   [[nodiscard]] hg_test_run& test_run() const { return *test_run_; }
 
   void update_prefix_states(std::span<const PrefixState> prefix_states);
@@ -61,7 +63,6 @@ class Datapath {
   void maintain();
 
   [[nodiscard]] EdgeStats stats() const;
-  [[nodiscard]] FloodReport floods() const { return {flood_log_.floods()}; }
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);
 
  private:
@@ -76,7 +77,7 @@ class Datapath {
   StorePeerTable store_peers_;
   VerdictCounters counters_;
   Sampler sampler_;
-  FloodLog flood_log_;
+  std::optional<FloodDefences> floods_;
   std::shared_ptr<BucketTable> buckets_;
   std::uint64_t carried_at_ticks_ = 0;
   std::unique_ptr<Generation> current_;

@@ -120,13 +120,14 @@ FileDescriptor PinFolder::open_older(const std::string& name) const {
   return open_pin(path_ / kOlderState / name);
 }
 
-FileDescriptor PinFolder::open_or_create(const char* name) const {
-  FileDescriptor map = open(name);
+FileDescriptor PinFolder::open_or_create(const char* name, const char* pin_name) const {
+  if (pin_name == nullptr) pin_name = name;
+  FileDescriptor map = open(pin_name);
   if (!map) {
     map = create_map(name);
-    pin(name, map.get());
+    pin(pin_name, map.get());
   } else if (!is_as_declared(name, map.get())) {
-    throw std::runtime_error(std::string("the pinned map ") + name +
+    throw std::runtime_error(std::string("the pinned map ") + pin_name +
                              " is not in a format that this release knows\n"
                              "hint: run \"headgate detach\" to discard the pinned state");
   }

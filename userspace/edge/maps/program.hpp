@@ -1,16 +1,16 @@
 #pragma once
 
-#include <initializer_list>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "base/file_descriptor.hpp"
 #include "headgate/config.h"
+#include "headgate/floods.h"
 #include "headgate/runtime.h"
 
 struct bpf_object;
-struct headgate_bpf;
 
 namespace headgate {
 
@@ -27,8 +27,9 @@ class Program {
  public:
   // Only to read its declarations.
   Program();
-  // With a descriptor of each map that bpf/maps.h declares. They are matched by name.
-  Program(const hg_config& config, std::initializer_list<int> maps);
+  // With a descriptor of each map that bpf/maps.h declares. They are matched by name. Without
+  // `flood_maps` it is the plain program, which has no flood defences.
+  Program(const hg_config& config, std::vector<int> maps, const std::vector<int>& flood_maps);
 
   // For libxdp, which has to do the loading itself.
   [[nodiscard]] bpf_object* object() const;
@@ -36,7 +37,7 @@ class Program {
   [[nodiscard]] FileDescriptor load() const;
 
  private:
-  std::shared_ptr<headgate_bpf> skeleton_;
+  std::shared_ptr<bpf_object> object_;
 };
 
 }  // namespace headgate

@@ -24,7 +24,8 @@ constexpr std::array<ReasonLabels, HG_REASONS> kReasonLabels{{{"within_limit", "
                                                               {"subnet", "drop"},
                                                               {"asn", "drop"},
                                                               {"country", "drop"},
-                                                              {"host", "drop"}}};
+                                                              {"host", "drop"},
+{"syn_answered", "drop"},{"syn_flood", "drop"},{"tcp_flood", "drop"},{"udp_flood", "drop"},{"fragment_flood", "drop"}}};
 static_assert(kReasonLabels.back().reason != nullptr, "a reason has no labels");
 
 EdgeCount count_of(const std::string& rule, const hg_counter_row& row, unsigned reason) {
@@ -89,6 +90,8 @@ EdgeStats VerdictCounters::read(const std::vector<EdgeRule>& rules) const {
   const hg_counter_row general = sum_of_cpus(0);
   EdgeStats stats{.evictions = general.evictions};
   for (unsigned reason = HG_NO_RULE; reason < HG_OVER_LIMIT; ++reason)
+    stats.counts.push_back(count_of("", general, reason));
+  for (unsigned reason = HG_SYN_ANSWERED; reason <= HG_STRAY_FRAGMENT; ++reason)
     stats.counts.push_back(count_of("", general, reason));
 
   for (const EdgeRule& rule : rules) {
