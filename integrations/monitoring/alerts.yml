@@ -19,6 +19,21 @@ groups:
           summary: "{{ $labels.interface }} on {{ $labels.instance }} is not filtered."
           description: "`headgate status` says why."
 
+      - alert: HeadgateFlood
+        expr: headgate_edge_floods > 0 or time() - headgate_edge_last_flood_timestamp_seconds < 300
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a flood of kind {{ $labels.kind }}, or has just had one."
+          description: "`headgate floods` shows its port, its rate and what was done."
+
+      - alert: HeadgateFloodDefenceDown
+        expr: headgate_edge_flood_defences_down > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "A flood defence cannot work on {{ $labels.instance }}."
+          description: "`headgate floods` says why."
+
       - alert: HeadgateStoreDown
         expr: headgate_store_up == 0
         for: 1m
