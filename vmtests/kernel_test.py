@@ -12,12 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from flooded_host import IPV4, IPV6, PUBLISH_CONTAINER, Site, asks, connects_at_once, firewall, served, wait_for_flood
 from harness import run, wait_until
 from traffic import Siege, allowance, edge_config
 
 BLOCKED_BY_NEIGHBOUR = "203.0.113.99"
 WELCOME = "198.51.100.9"
 NEVER_BANNED = "198.51.100.10"
+FLOOD_RATE = 3000  # just enough to be one, since an emulated host can take little more
 
 
 @pytest.fixture
@@ -190,3 +192,40 @@ def test_without_the_dispatcher(wire, make_daemon):
     # The kernel gives up at a million, and another policy or compiler needs room.
     assert verified_instructions(wire.attached()["id"]) < 400_000
     assert (wire.arrivals(Siege.DENIED), wire.arrivals(WELCOME)) == (0, 20)
+
+
+@pytest.mark.parametrize(
+    ("link", "mode", "family"), [("virtio_wire", "native", IPV4), ("wire", "generic", IPV6)]
+)
+def test_forged_floods_without_conntrack(request, start_daemon, link, mode, family):
+    assert not Path("/sys/module/nf_conntrack").exists()
+    site = Site(request.getfixturevalue(link))
+    rules = [{"name": "web", "syn": True, "limits": [{"per": "ip", "rate": "1/h", "burst": 20}]}]
+    daemon = start_daemon(edge_config(mode=mode, rules=rules), host=site.server)
+    customer = family.client(7)
+    with site.flood("SYN", family, customer, rate=200):
+        wait_for_flood(daemon, "syn")
+        assert served(lambda _: connects_at_once(site.internet, family.server, customer), 5) == 5
+    for name, kind in (("ACK", "tcp"), ("reflection", "udp"), ("fragments", "fragments")):
+        with site.flood(name, family, rate=FLOOD_RATE):
+            wait_for_flood(daemon, kind)
+            wait_until(lambda: site.share_let_in(1000) <= 0.05, f"the {kind} defence")
+            assert connects_at_once(site.internet, family.server, customer)
+            assert asks(site.server, family.router, reply_bytes=4000)
+
+
+def test_forged_floods_at_a_container_when_conntrack_comes_later(
+    virtio_wire, make_namespace, start_daemon
+):
+    site = Site(virtio_wire)
+    daemon = start_daemon(edge_config(), host=site.server)
+    before = virtio_wire.attached()["id"]
+    container = make_namespace()
+    site.add_container(container)
+    firewall(site.server, PUBLISH_CONTAINER)
+    wait_until(lambda: virtio_wire.attached()["id"] != before, "a program that can ask conntrack")
+    for name, kind in (("SYN", "syn"), ("SYN-ACK", "tcp"), ("reflection", "udp")):
+        with site.flood(name, rate=FLOOD_RATE):
+            wait_for_flood(daemon, kind)
+            assert connects_at_once(site.internet, IPV4.server)
+            assert connects_at_once(container, IPV4.router) and asks(container, IPV4.router)

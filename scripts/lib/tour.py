@@ -5,9 +5,10 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
+from flooded_host import current_floods, wait_for_flood
 from harness import FLOOD, Daemon, Namespace, interrupt_on_stop_signals, wait_until
 from traffic import first_tries
 
@@ -68,12 +69,13 @@ class Tour:
         return first_tries(self.internet, SERVER, [source] * tries, apart_s=0.02)[source]
 
     @contextmanager
-    def flood(self, sources: str) -> Iterator[dict[str, float]]:
-        """Afterwards the dictionary holds the sender's figures."""
+    def flood(self, sources: str, options: str = "") -> Iterator[dict[str, float]]:
+        """Afterwards the dictionary holds the sender's figures. Without --mac among the options
+        the frames are broadcast, so they meet the limits alone, as real senders' would."""
         figures: dict[str, float] = {}
         words = f"-i eth0 --from {sources} --to {SERVER} --rate {FLOOD_PER_S} --duration {FLOOD_S}"
         with self.internet.spawn(
-            FLOOD, *words.split(), "--smooth", stdout=subprocess.PIPE
+            FLOOD, *words.split(), *options.split(), "--smooth", stdout=subprocess.PIPE
         ) as sender:
             try:
                 yield figures
@@ -146,6 +148,22 @@ class Tour:
         after = connections_under_flood(CUSTOMER)
         self.show(f"after one request with a pro key, {after} of {TRIES} times", after == TRIES)
 
+    def serve_through_a_forged_flood(self) -> None:
+        def visits() -> bool:
+            with self.internet.inside(), suppress(TimeoutError):
+                socket.create_connection((SERVER, 80), 0.8, (VISITOR, 0)).close()
+                return True
+            return False
+
+        (link,) = json.loads(self.daemon.host.run("ip", "-json", "link", "show", "eth0").stdout)
+        with self.flood(f"100.64.0.0/10 {VISITOR}", f"--mac {link['address']} --source-port 0"):
+            flood = wait_for_flood(self.daemon, "syn")
+            self.show(f"headgate finds {flood['peak_per_second']:,} SYNs a second on port 80")
+            served = sum(visits() for _ in range(TRIES))
+        self.show(f"XDP answered {self.packets(reason='syn_answered'):,}, and kept no state")
+        self.show(f"meanwhile the real {VISITOR} connected {served} of {TRIES} times", served == TRIES)
+        wait_until(lambda: not current_floods(self.daemon), "the flood to end")
+
     def give(self) -> None:
         print("1. One address floods port 80")
         self.cut_a_flood("192.0.2.66", PER_IP)
@@ -155,8 +173,10 @@ class Tour:
         self.meet_a_429()
         print("4. An address that ignores its 429s moves down to the NIC")
         self.ban_an_abuser()
-        print("5. A customer moves up, while random sources drain the host's shared bucket")
+        print("5. A customer moves up, while many sources drain the host's shared bucket")
         self.promote_a_customer()
+        print(f"6. A flood forges its sources: half at random, half as {VISITOR}")
+        self.serve_through_a_forged_flood()
 
 
 def main() -> int:
@@ -164,6 +184,7 @@ def main() -> int:
     print(f"A server and its clients, in two network namespaces, under this policy:\n\n{POLICY}")
     with Namespace() as server, Namespace() as internet:
         server.link("eth0", internet, "eth0")
+        internet.run("ethtool", "-K", "eth0", "gro", "on")  # or a veth loses what XDP answers
         server.ip(f"address add {SERVER}/24 dev eth0")
         for address in (VISITOR, ABUSER, CUSTOMER):
             internet.ip(f"address add {address}/24 dev eth0")
@@ -172,8 +193,9 @@ def main() -> int:
         with closing(website), Daemon(POLICY, server, files={"ranges.csv": RANGES}) as daemon:
             tour = Tour(daemon.start(), internet)
             tour.give()
-            print(f"\n$ headgate stats\n{daemon.cli('stats').stdout}")
-    print("All cleaned up. To protect a real interface: sudo scripts/start -i eth0")
+            for command in ("floods", "stats"):
+                print(f"\n$ headgate {command}\n{daemon.cli(command).stdout}", end="")
+    print("\nAll cleaned up. To protect a real interface: sudo scripts/start -i eth0")
     return 1 if tour.surprises else 0
 
 

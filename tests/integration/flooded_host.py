@@ -56,6 +56,15 @@ FLOODS: dict[str, dict[str, Any]] = {
     "first fragments": {"udp": True, "fragment": "first", "port": 7, "size": 1000},
 }
 
+PUBLISH_CONTAINER = """
+chain in {
+  type nat hook prerouting priority -100;
+  iif edge0 meta l4proto { tcp, udp } th dport { 80, 7 } dnat ip to 10.0.0.2
+  iif edge0 meta l4proto { tcp, udp } th dport { 80, 7 } dnat ip6 to fd00::2
+}
+chain out { type nat hook postrouting priority 100; oif edge0 masquerade; }
+"""
+
 
 def family_of(address: str) -> Family:
     return IPV6 if ":" in address else IPV4
@@ -75,6 +84,10 @@ def kernel_counters(host: Namespace) -> dict[str, int]:
         for name, value in zip(names[1:], values[1:], strict=True):
             counters[names[0][:-1] + name] = int(value)
     return counters
+
+
+def firewall(host: Namespace, chains: str) -> None:
+    host.run("nft", "-f", "-", input=f"table inet test {{\n{chains}\n}}\n")
 
 
 def run_ip(host: Namespace, *commands: str) -> None:

@@ -1,6 +1,7 @@
 """The flood defences, with forged packets and real sockets on one wire."""
 
 import itertools
+import os
 import socket
 import struct
 import time
@@ -12,6 +13,9 @@ import needs
 from flooded_host import (
     IPV4,
     IPV6,
+    PUBLISH_CONTAINER,
+    firewall,
+    GREETING,
     Site,
     asks,
     connect,
@@ -23,7 +27,7 @@ from flooded_host import (
     set_kernel,
     wait_for_flood,
 )
-from harness import wait_until
+from harness import ROOT, run, wait_until
 from traffic import edge_config
 
 DEFAULT_POLICY = "edge: {interfaces: [edge0], networks: []}\n"
@@ -34,6 +38,7 @@ families = pytest.mark.parametrize("family", [IPV4, IPV6], ids=lambda family: fa
 @pytest.fixture
 def site(wire):
     needs.program("ethtool")
+    needs.program("nft")
     return Site(wire)
 
 
@@ -44,10 +49,6 @@ def protect(site, start_daemon):
 
 def syn_limit(**limit):
     return edge_config(rules=[{"name": "web", "ports": [80], "syn": True, "limits": [limit]}])
-
-
-def firewall(host, rules):
-    host.run(needs.program("nft"), "-f", "-", input=f"table inet test {{\n{rules}\n}}\n")
 
 
 def clients_served(site, family, first=1, tries=10):
@@ -252,14 +253,7 @@ def test_floods_start_and_end_while_the_daemon_is_stopped(site, protect):
 def test_a_container_behind_dnat_is_served_and_connects_out(site, protect, make_namespace, family):
     container = make_namespace()
     site.add_container(container)
-    firewall(
-        site.server,
-        """chain in { type nat hook prerouting priority dstnat;
-             iif edge0 th dport { 80, 7 } meta l4proto { tcp, udp } dnat ip to 10.0.0.2
-             iif edge0 th dport { 80, 7 } meta l4proto { tcp, udp } dnat ip6 to fd00::2
-           }
-           chain out { type nat hook postrouting priority srcnat; oif edge0 masquerade; }""",
-    )
+    firewall(site.server, PUBLISH_CONTAINER)
     daemon = protect()
 
     def assert_all_works():
@@ -338,6 +332,29 @@ def test_such_a_client_gets_a_cookie_when_forgers_retransmit_too(site, protect, 
 
         with ThreadPoolExecutor(10) as clients:
             assert not all(list(clients.map(paced, range(10, 20))))
+
+
+@pytest.mark.extended
+def test_a_client_with_another_tcp_stack(site, protect, tmp_path):
+    libraries = "/usr/share/gocode"
+    if not os.path.isdir(f"{libraries}/src/gvisor.dev"):
+        needs.missing("golang-gvisor-gvisor-dev")
+    client = tmp_path / "client"
+    run(
+        ["/usr/bin/go", "build", "-o", client, ROOT / "tests/integration/netstack_client/main.go"],
+        env=os.environ | {"GO111MODULE": "off", "GOPATH": libraries},
+        timeout=600,
+    )
+    daemon = protect()
+    with site.flood("SYN", rate=3000):
+        wait_for_flood(daemon, "syn")
+        for number in range(10, 15):
+            source = f"{IPV4.network}{number}"
+            began = time.monotonic()
+            assert site.internet.run(client, site.wire.peer, source, IPV4.server).stdout == GREETING.decode()
+            print(f"served after {time.monotonic() - began:.2f} s")
+    assert daemon.metric("headgate_edge_packets_total", reason="syn_flood") >= 5  # its resets
+    assert daemon.cli_json("floods")["stood_down"] == []
 
 
 def test_it_stands_down_where_answers_are_lost(site, protect):

@@ -114,6 +114,7 @@ def test_reports_by_rule_and_client_on_the_captures_clock(replay, write, link):
         ("203.0.113.1", 1, None),
     ]
     assert report["warnings"] == []
+    assert "edge.floods" in report["notes"][0]
 
 
 def test_only_arriving_packets_count(replay):

@@ -28,7 +28,7 @@ def environment(temporary_folder):
 
 def test_every_step_goes_as_it_says(scratch):
     needs.root()
-    assert "5. A customer moves up" in run(TOUR, env=environment(scratch)).stdout
+    assert "6. A flood forges its sources" in run(TOUR, env=environment(scratch)).stdout
 
 
 @pytest.mark.parametrize("inherited", ["--default-signal=INT", "--ignore-signal=INT"])

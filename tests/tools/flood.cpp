@@ -50,6 +50,7 @@ struct Stream {
   std::uint16_t frame_bytes = 0;
   double packets_per_second = 0;  // 0: as fast as possible
   bool is_smooth = false;
+  unsigned pause_ms = 0;
   std::uint64_t count = UINT64_MAX;
   double seconds = kMaxSeconds;
   int cpu = -1;
@@ -229,7 +230,7 @@ void run(const Stream& stream) {
     if (due > sender.sent()) {
       sender.send(std::min(kBatchPackets, due - sender.sent()));
     } else if (!stream.is_smooth) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      std::this_thread::sleep_for(std::chrono::milliseconds(stream.pause_ms));
     }
     ended = monotonic_seconds();
   }
@@ -268,7 +269,8 @@ std::optional<Stream> parse_arguments(int argc, char** argv) {
   add("size", value(&stream.frame_bytes), "bytes a frame, with the Ethernet header");
   add("rate", value(&stream.packets_per_second), "packets a second; without it, flat out");
   add("smooth", options::bool_switch(&stream.is_smooth),
-      "space packets evenly, which takes a whole CPU; else a batch leaves each millisecond");
+      "space packets evenly, which takes a whole CPU; else they leave in bursts");
+  add("pause", value(&stream.pause_ms)->default_value(1), "milliseconds between bursts");
   add("count", value(&stream.count), "stop after this many packets");
   add("duration", value(&stream.seconds), "stop after this many seconds, at most 3600");
   add("cpu", value(&stream.cpu), "send from this CPU; a veth's XDP program runs there too");

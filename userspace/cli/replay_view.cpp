@@ -66,6 +66,7 @@ json::object replay_as_json(const replay::Report& report) {
       {"rules", std::move(rules)},
       {"limits", std::move(limits)},
       {"most_refused", std::move(clients)},
+      {"notes", json::array(report.notes.begin(), report.notes.end())},
       {"warnings", json::array(report.warnings.begin(), report.warnings.end())}};
 }
 
@@ -133,6 +134,8 @@ void print_replay(const json::object& result) {
     section("limits", {{"LIMIT", "limit"}, {"SHADOW", "shadow"}, refused});
     section("most_refused", {client, refused});
   }
+  for (const json::value& note : result.at("notes").as_array())
+    fmt::print("\nnote: {}\n", shown(note));
 }
 
 void print_unreadable(const json::object& result) {

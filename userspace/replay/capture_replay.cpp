@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "edge/floods/flood.hpp"
 #include "edge/offline_datapath.hpp"
 #include "replay/capture_reader.hpp"
 #include "replay/limit_suggester.hpp"
@@ -117,6 +118,11 @@ void replay_capture(Input& input, const Options& options, Report& report) {
   const Policy& policy = *options.policy;
   CaptureReader reader(input, report);
   const EdgePlan plan(options.policy, report.warnings);
+  if (has_defences(options.policy->edge.floods)) {
+    report.notes.emplace_back(
+        "the flood defences (edge.floods) are not replayed, since they ask the live host's sockets "
+        "and clients: a forged flood meets only the rules here");
+  }
   OfflineDatapath offline(plan, reader.framing());
   RuleSuggester suggester(policy);
   TopRefused top_refused;

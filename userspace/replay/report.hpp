@@ -64,6 +64,7 @@ struct Report {
   std::vector<ClientFigures> most_refused;
   std::vector<Suggestion> suggestions;
   Warnings warnings;
+  std::vector<std::string> notes;  // what no replay can know
 
   [[nodiscard]] Micros span() const { return last_at - first_at.value_or(last_at); }
 

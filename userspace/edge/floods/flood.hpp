@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -8,12 +9,17 @@
 #include <vector>
 
 #include "base/time.hpp"
+#include "config/edge_policy.hpp"
 
 namespace headgate {
 
 // In the order of hg_flood_kind.
 inline constexpr auto kFloodKinds =
     std::to_array<std::string_view>({"syn", "tcp", "udp", "fragments", "limit"});
+
+inline bool has_defences(const FloodPolicy& policy) {
+  return std::max({policy.syn, policy.tcp, policy.udp, policy.fragments}) != FloodMode::kOff;
+}
 
 // One flood, going on or over.
 struct Flood {

@@ -18,10 +18,6 @@ FloodMode mode_of(const FloodPolicy& policy, std::uint32_t kind) {
   return std::array{policy.syn, policy.tcp, policy.udp, policy.fragments}.at(kind);
 }
 
-bool has_defences(const FloodPolicy& policy) {
-  return std::max({policy.syn, policy.tcp, policy.udp, policy.fragments}) != FloodMode::kOff;
-}
-
 Instant on_calendar(std::uint64_t monotonic_ns, EdgeTime now) {
   const std::chrono::nanoseconds ago(static_cast<std::int64_t>(now.monotonic_ns - monotonic_ns));
   return now.wall - std::chrono::floor<Micros>(ago);
