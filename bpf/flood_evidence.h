@@ -58,6 +58,11 @@ HG_INLINE struct hg_unowned* unowned_of(__u32 kind) {
   return &floods.unowned[index_below(kind - HG_FLOOD_TCP, 2)];
 }
 
+HG_INLINE enum hg_kernel_verdict kernel_verdict(__u32 kind, __u64 now_ns) {
+  const struct hg_unowned* unowned = unowned_of(kind);
+  return unowned->judged_ns + HG_VERDICT_LASTS_NS > now_ns ? unowned->verdict : HG_NO_VERDICT;
+}
+
 // Handshakes that do not complete: many, or enough to have a limit drop SYNs.
 HG_INLINE bool shows_syn_flood(const struct hg_flood_slot* slot, __u32 index, bool is_going_on) {
   const struct hg_flood_evidence* seen = &slot->window;
@@ -82,8 +87,7 @@ HG_INLINE bool shows_stray_flood(struct hg_flood_slot* slot, __u32 index, bool i
     return true;
 
   const struct hg_unowned* unowned = unowned_of(hg_kind_of_slot(index));
-  const __u32 verdict =
-      unowned->judged_ns + HG_VERDICT_LASTS_NS > now_ns ? unowned->verdict : HG_NO_VERDICT;
+  const __u32 verdict = kernel_verdict(hg_kind_of_slot(index), now_ns);
   if (is_going_on) return verdict != HG_KERNEL_WANTS_DEFENDED;
   // The counters are of the whole host, so a flood elsewhere must not condemn this traffic.
   if (verdict >= HG_KERNEL_WANTS) slot->wanted_packets = packets;

@@ -64,8 +64,7 @@ __noinline verdict_t check_tcp(struct xdp_md* context, struct inspection* in) {
   if (!is_admitted && !is_followed && slot == NO_SLOT) return CONTINUE;
 
   const enum owner owner = find_tcp_owner(context, in);
-  if (is_followed) end_watch(in, owner);
-  if (is_admitted && owner == CONNECTION) in->handshake = HANDSHAKE_COMPLETE;
+  if (is_admitted || is_followed) follow_handshake(in, owner, is_admitted);
   return owner > OPEN_PORT || slot == NO_SLOT || lets_stray_pass(in, slot) ? CONTINUE
                                                                            : DROP(HG_STRAY_TCP);
 }
@@ -79,6 +78,11 @@ HG_INLINE verdict_t check_udp(struct xdp_md* context, struct inspection* in) {
 
 HG_INLINE bool is_fragment_checked(const struct packet* packet) {
   return config.floods[HG_FLOOD_FRAGMENTS] && packet->fragment_offset;
+}
+
+HG_INLINE bool may_hide_syn(const struct packet* packet) {
+  return config.floods[HG_FLOOD_SYN] == HG_FLOODS_ON && packet->kind >= HG_KIND_TCP_HIDDEN &&
+         packet->kind != HG_KIND_UDP_HIDDEN;
 }
 
 HG_INLINE __u64* defended_until_ns(const struct packet* packet) {
@@ -104,13 +108,15 @@ __noinline __u64 defend(struct xdp_md* context, const struct packet* packet) {
     verdict = check_tcp(context, in);
   } else if (packet->kind == HG_KIND_UDP) {
     verdict = check_udp(context, in);
+  } else if (may_hide_syn(packet)) {
+    verdict = check_hidden_syn(in->now_ns);
   }
   return (__u64)in->handshake << 32 | verdict;
 }
 
 HG_INLINE verdict_t check_floods(struct xdp_md* context, struct packet* packet,
                                  struct match* match) {
-  if (likely(!*defended_until_ns(packet) && !is_fragment_checked(packet) &&
+  if (likely(!*defended_until_ns(packet) && !is_fragment_checked(packet) && !may_hide_syn(packet) &&
              (packet->kind != HG_KIND_TCP || !is_watched(packet))) ||
       match->standby)
     return CONTINUE;
@@ -168,7 +174,7 @@ HG_ASSERT((int)HG_KIND_SYN == HG_FLOOD_SYN && (int)HG_KIND_TCP == HG_FLOOD_TCP &
 HG_INLINE void observe_for_floods(struct xdp_md* context, const struct packet* packet,
                                   verdict_t verdict, const struct match* match, __u32 hash) {
   if (unlikely(match->handshake == HANDSHAKE_COMPLETE)) {
-    if (action_of(verdict) == XDP_PASS) end_admission(context, array_lookup(&hg_inspection, 0));
+    if (action_of(verdict) == XDP_PASS) complete_admission(context, array_lookup(&hg_inspection, 0));
   } else if (unlikely(hash < floods.inspect_below[index_below(packet->kind, 16)]) &&
              !match->standby) {
     gather_evidence(context, packet, verdict);

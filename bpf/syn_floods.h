@@ -213,28 +213,49 @@ HG_INLINE void judge_answer_path(struct xdp_md* context, enum admission admissio
   }
 }
 
-// After the limits have passed the ACK of an admitted SYN. If they drop it, the connection's next
-// packet is charged in its place.
-__noinline int end_admission(struct xdp_md* context, const struct inspection* in) {
-  struct hg_flood_tables* tables = flood_tables();
-  if (!in || !tables) return 0;
-  judge_answer_path(context, admission_of(tables, in), in->now_ns);
+HG_INLINE void close_admission(struct hg_flood_tables* tables, const struct inspection* in) {
   handshake_of(tables, in)->admitted = 0;
   const __u32 slot = defended_slot(HG_FLOOD_SYN, &in->packet, in->now_ns);
   count_completion(&in->packet, slot < HG_ANY_PORT_SLOTS ? WATCHED_FOR_PORT : WATCHED_FOR_ANY);
+}
+
+// After the limits have passed the ACK of an admitted SYN. If they drop it, the connection's next
+// packet is charged in its place.
+__noinline int complete_admission(struct xdp_md* context, const struct inspection* in) {
+  struct hg_flood_tables* tables = flood_tables();
+  if (!in || !tables) return 0;
+  judge_answer_path(context, admission_of(tables, in), in->now_ns);
+  close_admission(tables, in);
   return add_credits(in, 2);
 }
 
-// With no socket at all the handshake may be one that stateless NAT takes elsewhere, and is
-// believed unless the kernel is known to refuse such packets.
-__noinline int end_watch(const struct inspection* in, enum owner owner) {
-  if (!in) return 0;
-  const struct hg_unowned* unowned = unowned_of(HG_FLOOD_TCP);
-  const bool is_refused = unowned->verdict == HG_KERNEL_REFUSES &&
-                          unowned->judged_ns + HG_VERDICT_LASTS_NS > in->now_ns;
-  if (owner != CONNECTION && (owner != NO_OWNER || is_refused)) return 0;
+// For a packet that may be the ACK of a SYN that was watched or admitted. With no socket at all the
+// handshake may be one that stateless NAT takes elsewhere. Unless the kernel is known to refuse such
+// packets it counts against a flood, but since it may be forged it earns and spends nothing.
+__noinline int follow_handshake(struct inspection* in, enum owner owner, bool is_admitted) {
+  struct hg_flood_tables* tables = flood_tables();
+  if (!in || !tables) return 0;
+  if (owner != CONNECTION &&
+      (owner != NO_OWNER || kernel_verdict(HG_FLOOD_TCP, in->now_ns) == HG_KERNEL_REFUSES))
+    return 0;
+  if (is_admitted) {
+    if (owner == CONNECTION) {
+      in->handshake = HANDSHAKE_COMPLETE;
+    } else {
+      close_admission(tables, in);
+    }
+    return 0;
+  }
   __u32* entry = watch_entry(watch_tag(&in->packet));
   count_completion(&in->packet, *entry);
   *entry = 0;
   return owner == CONNECTION && add_credits(in, 2);
+}
+
+// A packet that hides its ports is charged to the rules for SYNs, and cannot be answered. No real
+// sender makes them, so more than one a window would only let a forger spend a client's budget.
+HG_INLINE verdict_t check_hidden_syn(__u64 now_ns) {
+  if (floods.hidden_syn_ns + HG_FLOOD_WINDOW_NS > now_ns) return DROP(HG_SYN_FLOOD);
+  floods.hidden_syn_ns = now_ns;
+  return CONTINUE;
 }

@@ -116,7 +116,8 @@ struct hg_floods {
   __u32 syn_packets;  // in that window
   __u32 syn_one_in;
   struct hg_unowned unowned[2];  // TCP, UDP
-  __u8 reserved_too[32];
+  __u64 hidden_syn_ns;           // when a packet that hides its ports last passed
+  __u8 reserved_too[24];
 
   struct hg_flood_slot slots[HG_FLOOD_SLOTS];
   struct hg_answer_path paths[HG_ANSWER_PATHS];

@@ -169,12 +169,15 @@ def echoes(connection: socket.socket) -> bool:
     return connection.recv(4) == b"ping"
 
 
+def retransmissions(connection: socket.socket) -> int:
+    return connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)[_RETRANSMISSIONS_OFFSET]
+
+
 def connects_at_once(host: Namespace, to: str, source: str = "") -> bool:
     """Whether it is served before a SYN's timeout. Linux repeats a challenged SYN at once, so that
     is one retransmission, and the count tells on a machine of any speed."""
     with connect(host, to, source) as connection:
-        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)
-        return info[_RETRANSMISSIONS_OFFSET] <= 1 and echoes(connection)
+        return retransmissions(connection) <= 1 and echoes(connection)
 
 
 def asks(

@@ -22,6 +22,7 @@ from flooded_host import (
     connects_at_once,
     current_floods,
     echoes,
+    retransmissions,
     run_ip,
     served,
     set_kernel,
@@ -144,6 +145,22 @@ def test_forging_a_customers_address_spends_none_of_its_budget(site, protect, fa
         assert served(lambda _: connects_at_once(site.internet, family.server, customer)) == 20
         with pytest.raises(TimeoutError):
             connect(site.internet, family.server, customer, timeout_s=0.3)
+
+
+def test_nor_do_packets_that_hide_their_ports(site, protect):
+    protect(syn_limit(per="ip", rate="10/s", burst=50))
+    customer = IPV4.client(7)
+    addresses = socket.inet_aton(customer) + socket.inet_aton(IPV4.server)
+    # The kernel fills in the length and the checksum.
+    packet = struct.pack("!B7xBB2x", 0x45, 64, socket.IPPROTO_TCP) + addresses + bytes(2)
+    with site.internet.inside():
+        forger = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
+    with forger:
+        for _ in range(200):
+            forger.sendto(packet, (IPV4.server, 0))
+    for _ in range(20):
+        with connect(site.internet, IPV4.server, customer) as connection:
+            assert retransmissions(connection) == 0
 
 
 def test_forged_syns_spend_no_shared_budget(site, protect):
@@ -341,7 +358,7 @@ def test_a_client_with_another_tcp_stack(site, protect, tmp_path):
         needs.missing("golang-gvisor-gvisor-dev")
     client = tmp_path / "client"
     run(
-        ["/usr/bin/go", "build", "-o", client, ROOT / "tests/integration/netstack_client/main.go"],
+        [needs.program("/usr/lib/go-1.19/bin/go"), "build", "-o", client, ROOT / "tests/integration/netstack_client/main.go"],
         env=os.environ | {"GO111MODULE": "off", "GOPATH": libraries},
         timeout=600,
     )
