@@ -11,9 +11,9 @@ struct prefix_search {
   __u64 high;
   __u64 low;
   __u64 family;
-  __u64 now_ns;
-  __u64 bans;   // found so far
-  __u64 rules;  // that promotions open
+  __u64 now_ns;  // 0 until a prefix is found
+  __u64 bans;    // found so far
+  __u64 rules;   // that promotions open
 };
 
 HG_INLINE __u64 leading_ones(__s64 count) {
@@ -41,12 +41,15 @@ static long probe_length(__u64 place, struct prefix_search* search) {
 }
 
 // Every prefix that covers the source counts, not only the longest.
-__noinline int search_prefixes(struct prefix_search* result, __u32 lengths) {
-  if (!result) return 0;
-  struct prefix_search search = *result;
+// Returns the bans, and adds to the source's class the rules that it is promoted to.
+__noinline int search_prefixes(const struct packet* packet, struct hg_class* class) {
+  if (!packet || !class) return 0;
+  const __u32 lengths = packet->family == HG_IPV4 ? prefix_index.lengths[HG_IPV4].count
+                                                  : prefix_index.lengths[HG_IPV6].count;
+  struct prefix_search search = {packet->flow.saddr.high, packet->flow.saddr.low, packet->family};
   bpf_loop(lengths, probe_length, &search, 0);
-  *result = search;
-  return 0;
+  class->rules |= search.rules;
+  return search.bans;
 }
 
 HG_INLINE bool aims_at_ban_ports(const void* tables, const struct packet* packet) {
@@ -67,20 +70,14 @@ __noinline int is_exempt_from_bans(const struct packet* packet) {
   return config.has_remote_store && bpf_map_lookup_elem(&hg_store_peers, &source);
 }
 
-// Also adds to the source's class the rules that it is promoted to. `now_ns` is 0 if the clock has
-// not been read.
-HG_INLINE verdict_t check_bans(const void* tables, const struct packet* packet, __u64 now_ns,
+// Also adds to the source's class the rules that it is promoted to.
+HG_INLINE verdict_t check_bans(const void* tables, const struct packet* packet,
                                struct hg_class* class) {
   if (likely(!prefix_index.filter.parts || !may_contain(&prefix_index.filter, packet)))
     return CONTINUE;
-  const __u32 lengths = packet->family == HG_IPV4 ? prefix_index.lengths[HG_IPV4].count
-                                                  : prefix_index.lengths[HG_IPV6].count;
-  struct prefix_search search = {packet->flow.saddr.high, packet->flow.saddr.low, packet->family,
-                                 now_ns};
-  search_prefixes(&search, lengths);
-  class->rules |= search.rules;
+  const int bans = search_prefixes(packet, class);
   if (class->flags & HG_CLASS_PROXY) return CONTINUE;
-  if (!(search.bans & BANNED) && !(search.bans & PORTS_BANNED && aims_at_ban_ports(tables, packet)))
+  if (!(bans & BANNED) && !(bans & PORTS_BANNED && aims_at_ban_ports(tables, packet)))
     return CONTINUE;
   return config.has_ban_exemptions && is_exempt_from_bans(packet) ? CONTINUE : DROP(HG_BAN);
 }

@@ -54,5 +54,6 @@ HG_INLINE bool take_tokens(__u64* bucket, __u64 seen_ticks, const struct charge*
 // The bucket of an ASN, a country or the host. These have fixed places and are never evicted.
 HG_INLINE __u64* cell_at(__u32 cell) {
   struct hg_page* page = array_lookup(&hg_buckets, cell / HG_CELLS_PER_PAGE);
-  return page ? &page->cells[cell % HG_CELLS_PER_PAGE] : NULL;
+  return_if_null(page);
+  return &page->cells[cell % HG_CELLS_PER_PAGE];
 }

@@ -20,7 +20,7 @@ __noinline int is_decided_by_source(const struct packet* packet) {
   if (!packet || !tables) return true;
   struct hg_class source = {};
   return check_lists(tables, packet, 0, &source) != CONTINUE ||
-         check_bans(tables, packet, 0, &source) != CONTINUE;
+         check_bans(tables, packet, &source) != CONTINUE;
 }
 
 // Notes the flow, and returns whether it had been seen lately.
@@ -34,7 +34,8 @@ HG_INLINE bool is_repeated(struct hg_flood_tables* tables, const struct inspecti
 
 // Whether the kernel counts it when it refuses this packet. TCP ignores some in silence, and a
 // container refuses those that DNAT takes to it.
-HG_INLINE bool is_refusal_counted(const struct hg_flood_tables* tables, const struct packet* packet) {
+HG_INLINE bool is_refusal_counted(const struct hg_flood_tables* tables,
+                                  const struct packet* packet) {
   return packet->kind == HG_KIND_UDP || ((packet->tcp_flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
                                          !is_published(tables, false, packet->flow.dport));
 }
@@ -47,7 +48,8 @@ __noinline int lets_stray_pass(const struct inspection* in, __u32 slot) {
   if (!in || !tables) return true;
   const bool is_trickle = !((in->hash + (in->now_ns >> 20)) % STRAYS_PER_TRICKLE);
   if (!(is_repeated(tables, in) || is_trickle) || !take_allowance(slot)) return false;
-  if (is_refusal_counted(tables, &in->packet)) unowned_of(hg_kind_of_slot(slot))->defended_packets++;
+  if (is_refusal_counted(tables, &in->packet))
+    unowned_of(hg_kind_of_slot(slot))->defended_packets++;
   return true;
 }
 
@@ -174,7 +176,8 @@ HG_ASSERT((int)HG_KIND_SYN == HG_FLOOD_SYN && (int)HG_KIND_TCP == HG_FLOOD_TCP &
 HG_INLINE void observe_for_floods(struct xdp_md* context, const struct packet* packet,
                                   verdict_t verdict, const struct match* match, __u32 hash) {
   if (unlikely(match->handshake == HANDSHAKE_COMPLETE)) {
-    if (action_of(verdict) == XDP_PASS) complete_admission(context, array_lookup(&hg_inspection, 0));
+    if (action_of(verdict) == XDP_PASS)
+      complete_admission(context, array_lookup(&hg_inspection, 0));
   } else if (unlikely(hash < floods.inspect_below[index_below(packet->kind, 16)]) &&
              !match->standby) {
     gather_evidence(context, packet, verdict);

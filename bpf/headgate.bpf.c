@@ -16,13 +16,12 @@ HG_INLINE bool is_on_standby(void) {
   return control && READ_ONCE(control->generation) != config.generation;
 }
 
-HG_INLINE verdict_t process_packet(const struct packet* packet, struct match* match) {
+HG_INLINE verdict_t process_packet(struct xdp_md* context, const struct packet* packet,
+                                   struct match* match) {
   const void* tables = array_lookup(&hg_tables, 0);
   if (unlikely(!tables)) return PASS(HG_NO_RULE);  // cannot happen: it has an entry
 
   const __u64 rules = unlikely(match->standby) ? 0 : rules_of_packet(tables, packet);
-  // Reading the clock waits for every earlier load, so it comes before those that miss the cache.
-  const __u64 now_ns = likely(rules) ? clock_ns() : 0;
   // The Bloom filters' cache misses hold up the instructions after them, so the longest chain of
   // misses that may follow is set off first.
   if (rules && (config.flag_lists.in_use || config.from_lists.in_use || prefix_index.filter.parts))
@@ -30,10 +29,10 @@ HG_INLINE verdict_t process_packet(const struct packet* packet, struct match* ma
 
   struct hg_class source = {config.usual_rules};
   verdict_t verdict = check_lists(tables, packet, rules, &source);
-  if (likely(verdict == CONTINUE)) verdict = check_bans(tables, packet, now_ns, &source);
+  if (likely(verdict == CONTINUE)) verdict = check_bans(tables, packet, &source);
   if (likely(verdict == CONTINUE))
-    verdict = check_limits(tables, packet, rules & source.rules, source.flags & HG_CLASS_PROXY,
-                           now_ns, match);
+    verdict =
+        check_limits(context, packet, rules & source.rules, source.flags & HG_CLASS_PROXY, match);
   return verdict;
 }
 
@@ -48,7 +47,7 @@ int headgate(struct xdp_md* context) {
   keep_in_memory(match);
   if (likely(verdict == CONTINUE)) verdict = check_link(&packet, &match);
   if (likely(verdict == CONTINUE)) verdict = check_floods(context, &packet, &match);
-  if (likely(verdict == CONTINUE)) verdict = process_packet(&packet, &match);
+  if (likely(verdict == CONTINUE)) verdict = process_packet(context, &packet, &match);
   keep_in_memory(match);
   return finish(context, &packet, verdict, &match);
 }

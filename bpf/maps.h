@@ -74,6 +74,16 @@ struct {
   SHARED_ARRAY(__u64[HG_COUNTER_ROWS]);
 } hg_row_owners SEC(".maps");
 
+// Pinned: the sources that come first when a shared limit is spent.
+struct {
+  SHARED_ARRAY(struct hg_known);
+} hg_known SEC(".maps");
+
+// The floods' patterns, and the shared buckets that are spent.
+struct {
+  SHARED_ARRAY(struct hg_drop_order);
+} hg_drop_order SEC(".maps");
+
 // Compiled lists, ports and geo data, as many bytes as they take: see headgate/config.h.
 struct {
   SHARED_ARRAY(__u8);
@@ -95,7 +105,7 @@ struct hg_sampling sampling SEC(".data.sampling");  // how many packets go to hg
 // Of hg_sample.
 struct {
   __uint(type, BPF_MAP_TYPE_RINGBUF);
-  __uint(max_entries, 1 << 20);
+  __uint(max_entries, 2 << 20);
 } hg_samples SEC(".maps");
 
 #ifdef HG_FLOOD_DEFENCES
@@ -119,12 +129,45 @@ struct {
 
 #endif
 
+// One packet on its way through one rule.
+struct rule_ctx {
+  __u64 now_ticks;
+  __u64 known_key;  // 0 if the rule's drops are not ordered
+  __u32 geo;
+  __u8 handshake;
+  __u8 from_proxy;
+  __u8 refuser;  // the place of a host limit that has already refused the packet, or 0
+  __u8 busy;
+};
+
+// Each program has its own.
+struct cpu_state {
+  __u64 jiffies;  // at which this CPU last read the clock
+  __u64 now_ticks;
+  __u64 early_tries;
+  // Not on the stack: Linux 6.1 has too little, and verifies a loop anew for each value held there.
+  struct rule_ctx charging;
+  struct hg_headers headers;
+};
+struct {
+  __uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+  __type(key, __u32);
+  __type(value, struct cpu_state);
+  __uint(max_entries, 1);
+} hg_cpu SEC(".maps");
+
 // The clock and the outcome of an offline run.
 struct {
   SHARED_ARRAY(struct hg_test_run);
 } hg_test_run SEC(".maps");
 
 HG_INLINE void* array_lookup(void* map, __u32 index) { return bpf_map_lookup_elem(map, &index); }
+
+// Keeps the compiler from adding to a pointer before it has been tested, which the verifier
+// refuses.
+#define return_if_null(pointer)          \
+  if (unlikely(!(pointer))) return NULL; \
+  barrier_var(pointer)
 
 HG_INLINE __u64 clock_ns(void) {
   if (likely(!config.offline)) return bpf_ktime_get_ns();

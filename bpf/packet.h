@@ -38,6 +38,7 @@ struct match {
   __u32 counter_row;
   __u32 shadowed;   // a bit for each hg_per whose shadow limit would have dropped the packet
   __u32 handshake;  // an enum handshake
+  __u32 busy;       // whether it passed a shared limit that has little room
 };
 
 // An xdp_action above an hg_reason. CONTINUE leaves the packet to the next stage.

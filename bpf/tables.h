@@ -7,13 +7,16 @@
 // Enough to search a run as large as the tables can be.
 #define MAX_SEARCH_STEPS 26
 
-// The daemon writes no offset that is out of bounds, but the verifier cannot know that.
+// For an index that is never out of bounds, which the verifier cannot know.
+HG_INLINE __u64 at_most(__u64 index, __u64 last) {
+  barrier_var(index);
+  if (unlikely(index > last)) index = last;
+  barrier_var(index);
+  return index;
+}
+
 HG_INLINE const void* table_at(const void* tables, __u64 offset) {
-  const __u64 last = config.last_offset;
-  barrier_var(offset);
-  if (unlikely(offset > last)) offset = last;
-  barrier_var(offset);
-  return tables + offset;
+  return tables + at_most(offset, config.last_offset);
 }
 
 HG_INLINE __u64 count_bits(__u64 bits) {
@@ -108,20 +111,26 @@ HG_INLINE const volatile struct hg_range_table* table_for(
   return packet->family == HG_IPV4 ? &of_family[HG_IPV4] : &of_family[HG_IPV6];
 }
 
-HG_INLINE __u32 look_up(const void* tables, const volatile struct hg_range_table* table,
-                        const struct packet* packet) {
+// Still has HG_LEAF_RUN if the table divides the source's IPv6 /48.
+HG_INLINE __u32 look_up_step(const void* tables, const volatile struct hg_range_table* table,
+                             const struct packet* packet) {
   if (!table->nodes) return table->only;
   const __u64 place = place_in(table, packet);
   const struct hg_node* node = node_at(tables, table, place);
   const __u32 started = count_bits32(node->starts << (~place >> 32) % HG_CELLS_PER_NODE);
-  __u32 leaf = *(const __u32*)table_at(tables, node->leaf_before + started * sizeof(__u32));
+  const __u32 leaf = *(const __u32*)table_at(tables, node->leaf_before + started * sizeof(__u32));
   if (likely(!(leaf & HG_LEAF_RUN))) return leaf;
-  leaf = search_steps(leaf & ~HG_LEAF_RUN, place);
+  return search_steps(leaf & ~HG_LEAF_RUN, place);
+}
+
+HG_INLINE __u32 look_up(const void* tables, const volatile struct hg_range_table* table,
+                        const struct packet* packet) {
+  const __u32 leaf = look_up_step(tables, table, packet);
   if (likely(!(leaf & HG_LEAF_RUN))) return leaf;
   return search_ranges(leaf & ~HG_LEAF_RUN, packet->flow.saddr.high, packet->flow.saddr.low);
 }
 
-// BPF cannot prefetch, but a load that nothing waits for does the same.
+// Sets off the first of look_up()'s cache misses.
 HG_INLINE void start_look_up(const void* tables, const volatile struct hg_range_table* table,
                              const struct packet* packet) {
   if (table->nodes) READ_ONCE(node_at(tables, table, place_in(table, packet))->starts);

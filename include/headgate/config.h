@@ -85,9 +85,13 @@ struct hg_lists {
 HG_SIZE(hg_lists, 32);
 HG_OFFSET(hg_lists, filter, 24);
 
+#define HG_RULE_GEO 1           // it has a limit per ASN or country
+#define HG_RULE_SHARED 2        // it has a limit that several sources share, and that can drop
+#define HG_RULE_CACHED_CLOCK 4  // each of its bursts lasts many jiffies
+
 struct hg_rule {
   __u16 counter_row;
-  __u16 needs_geo;
+  __u16 traits;
   __u32 first_asn_cell;  // of its first limit per ASN
 };
 HG_SIZE(hg_rule, 8);
@@ -151,8 +155,8 @@ struct hg_config {
   __u8 offline;
   __u8 counts_bytes;  // some limit does
   __u8 has_remote_store;
-  __u8 has_ban_exemptions;  // such a store, or api.allow
-  __u8 padding;
+  __u8 has_ban_exemptions;                       // such a store, or api.allow
+  __u8 drops_early;                              // some rule has a host limit behind another limit
   struct hg_range_table api_allow[HG_FAMILIES];  // to 1 for an address in it
   __u8 floods[HG_FLOOD_KINDS];                   // an hg_flood_mode for each
   __u8 has_conntrack;                            // the kernel has bpf_xdp_ct_lookup()

@@ -4,6 +4,7 @@
 
 #include "headgate/bloom_filter.h"
 #include "headgate/layout.h"
+#include "headgate/patterns.h"
 
 // The lengths that hg_prefixes has. A length never moves while in use, so a packet cannot miss it;
 // one that is given up becomes HG_NO_LENGTH.
@@ -35,6 +36,9 @@ struct hg_flow_key {
 HG_SIZE(hg_flow_key, 40);
 HG_OFFSET(hg_flow_key, sport, 32);
 
+// How a packet found the limits that it shares with others. One that they refused found them busy.
+enum hg_shared { HG_NOT_SHARED, HG_CALM, HG_BUSY };
+
 // One packet that stands for `weight` like it.
 struct hg_sample {
   struct hg_flow_key flow;
@@ -43,9 +47,11 @@ struct hg_sample {
   __u8 tcp_flags;
   __u8 action;  // an xdp_action
   __u8 reason;  // an hg_reason
-  __u8 reserved[5];
+  __u8 shared;  // an hg_shared
+  __u32 counter_row;
+  struct hg_headers headers;  // unless it is HG_NOT_SHARED
 };
-HG_SIZE(hg_sample, 56);
+HG_SIZE(hg_sample, 152);
 HG_OFFSET(hg_sample, tcp_flags, 48);
 
 // The daemon sets both from the traffic that it sees. When the budget is spent the program samples

@@ -1,7 +1,7 @@
 # Only scripts/bench builds this target, so the benchmarks cost other builds nothing.
 add_custom_target(bench_tools)
 add_executable(grpc_load EXCLUDE_FROM_ALL grpc_load.cpp)
-target_link_libraries(grpc_load PRIVATE headgate_options)
+target_link_libraries(grpc_load PRIVATE headgate_options ssl crypto)
 set_target_properties(grpc_load PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 add_dependencies(bench_tools flood grpc_load)
 

@@ -35,12 +35,23 @@ ROUND_PACKETS = 250_000
 XDP_FILTER_CAPACITY = 10_000
 NS = "ns/packet"
 MPPS = "million packets/s"
+# The least that the textbook's time over headgate's should be, by IP version and sources.
+SPEEDUPS = {
+    4: {"1": 1.0, "1,024": 5.0, "65,536": 8.0, "4 million": 9.0},
+    6: {"1": 0.8, "1,024": 3.0, "65,536": 4.0, "4 million": 5.0},
+}
 
 
 def compare_programs(
-    report: Report, driver: Driver, case: str, programs: Sequence[Program], cpus: int = 1
+    report: Report,
+    driver: Driver,
+    case: str,
+    programs: Sequence[Program],
+    cpus: int = 1,
+    packets: int = ROUND_PACKETS,
 ) -> Comparison:
-    return report.compare(case, {it.name: partial(one_round, driver, it, cpus) for it in programs})
+    rounds = {it.name: partial(one_round, driver, it, cpus, packets) for it in programs}
+    return report.compare(case, rounds)
 
 
 def one_round(
@@ -85,7 +96,11 @@ def against_peers(version: int, report: Report) -> None:
             driver.load(trace)
             case = f"{family.name}, sources: {sources}"
             cost = costs[sources] = above_empty(compare_programs(report, driver, case, programs))
-            report.result(f"{case}: textbook / headgate", cost["textbook"] / cost["headgate"])
+            report.result(
+                f"{case}: textbook / headgate",
+                cost["textbook"] / cost["headgate"],
+                at_least=SPEEDUPS[version].get(sources),
+            )
             pair = compare_programs(report, driver, f"{case}, two CPUs", [limiter, textbook], 2)
             speedup = pair["headgate"][MPPS] / pair["textbook"][MPPS]
             report.result(f"{case}, two CPUs: headgate's packets / textbook's", speedup)

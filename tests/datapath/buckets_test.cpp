@@ -114,7 +114,8 @@ TEST_F(Buckets, ProxiesAreSubjectToTheHostLimitAlone) {
 }
 
 TEST_F(Buckets, AMillionSourcesPushOutNeitherAnOffenderNorABanNorTheHostLimit) {
-  load(one_rule("{per: ip, rate: 10/s, burst: 20}, {per: host, rate: 1000/s, burst: 1000}"));
+  // Slowly enough for every packet to be charged to its source before the host limit refuses it.
+  load(one_rule("{per: ip, rate: 10/min, burst: 20}, {per: host, rate: 1000/min, burst: 1000}"));
   set_prefix_state(banned("192.0.2.66"));
   const Frame offender = build(udp_from("192.0.2.1"));
   Frame frame = build(numbered_source(0));
@@ -122,7 +123,7 @@ TEST_F(Buckets, AMillionSourcesPushOutNeitherAnOffenderNorABanNorTheHostLimit) {
   int offender_within_limit = 0;
   int total = 0;
   for (std::uint32_t i = 0; i <= kSources; ++i) {
-    at(std::chrono::nanoseconds(1s) * i / kSources);
+    at(std::chrono::nanoseconds(1min) * i / kSources);
     renumber(frame, i);
     for (int copy = 0; copy < 3; ++copy) total += !offline->run(frame).dropped;
     if (i % 10 != 0) continue;

@@ -164,8 +164,8 @@ class RandomWorld {
     for (std::size_t i = 0, count = pick({1, 3, 8, 64}); i < count; ++i) rules += rule(i);
     return "clients: {proxies: [\"" + to_string(prefix()) +
            "\"], ipv6_prefix: " + pick({"56", "64", "128"}) +
-           "}\nedge: {max_sources: 20000, allow: [" + sources(below(2)) + "], deny: [" +
-           sources(below(3)) + "], rules: [" + rules + "]}";
+           "}\nedge: {floods: off, max_sources: 20000, allow: [" + sources(below(2)) +
+           "], deny: [" + sources(below(3)) + "], rules: [" + rules + "]}";
   }
 
   std::vector<PrefixState> prefix_states() {

@@ -11,6 +11,18 @@ std::string shown_port(const json::value& port) { return port.is_null() ? "any" 
 
 std::string shown_end(const json::value& end) { return end.is_null() ? "ongoing" : shown(end); }
 
+void print_patterns(const json::value& flood) {
+  const json::array& patterns = flood.at("patterns").as_array();
+  if (patterns.empty()) return;
+  fmt::print("\nPatterns under the rule {}, from {}:\n", shown(flood.at("rule")),
+             shown(flood.at("started_at")));
+  for (const json::value& pattern : patterns) {
+    fmt::print("  {:3.0f}%  {}{}\n        tcpdump '{}'\n",
+               100 * pattern.at("share").to_number<double>(), shown(pattern.at("description")),
+               pattern.at("current").as_bool() ? "" : " (ended)", shown(pattern.at("filter")));
+  }
+}
+
 }  // namespace
 
 void floods(const Invocation& invocation) {
@@ -25,6 +37,7 @@ void floods(const Invocation& invocation) {
                  {"PEAK/S", "peak_per_second"},
                  {"ACTION", "action"}},
                 "No floods.");
+    for (const json::value& flood : result.at("floods").as_array()) print_patterns(flood);
     for (const json::value& reason : result.at("stood_down").as_array())
       fmt::print("note: {}\n", shown(reason));
   });

@@ -1,12 +1,24 @@
 #include "daemon/flood_json.hpp"
 
 #include <chrono>
+#include <cmath>
 
 namespace headgate {
 namespace {
 
 json::value port_json(std::optional<std::uint16_t> port) {
   return port ? json::value(*port) : json::value();
+}
+
+json::array patterns_json(const std::vector<FloodPattern>& patterns) {
+  json::array all;
+  for (const FloodPattern& pattern : patterns) {
+    all.push_back(json::object{{"description", pattern.description},
+                               {"share", std::round(pattern.share * 1000) / 1000},
+                               {"filter", pattern.filter},
+                               {"current", pattern.current}});
+  }
+  return all;
 }
 
 json::value flood_json(const Flood& flood) {
@@ -22,7 +34,9 @@ json::value flood_json(const Flood& flood) {
           {"peak_per_second", flood.peak_per_s},
           {"packets", flood.packets},
           {"action", flood.action},
-          {"note", text_or_null(flood.note)}};
+          {"note", text_or_null(flood.note)},
+          {"rule", text_or_null(flood.rule)},
+          {"patterns", patterns_json(flood.patterns)}};
 }
 
 }  // namespace

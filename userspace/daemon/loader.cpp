@@ -14,6 +14,7 @@
 #include "daemon/config_files.hpp"
 #include "daemon/loader_messages.hpp"
 #include "daemon/logging.hpp"
+#include "daemon/pattern_messages.hpp"
 #include "edge/attach/interface.hpp"
 
 namespace headgate {
@@ -67,6 +68,7 @@ class Loader {
     if (verb == "apply") return json::value_from(apply(json::value_to<PrefixStates>(argument)));
     if (verb == "report") return json::value_from(report());
     if (verb == "heaviest") return json::value_from(heaviest(argument.to_number<std::size_t>()));
+    if (verb == "samples") return json::value_from(edge_ ? edge_->take_samples() : SampleBatch{});
     if (verb == "revision") return json::value_from(revision());
     if (verb == "detach") return json::value_from(detach());
     if (verb == "update") {
@@ -74,6 +76,8 @@ class Loader {
     } else if (verb == "store_peers") {
       store_peers_ = json::value_to<std::vector<Address>>(argument);
       if (edge_) edge_->set_store_peers(store_peers_);
+    } else if (verb == "patterns") {
+      if (edge_) edge_->set_patterns(json::value_to<std::vector<RulePatterns>>(argument));
     } else if (verb == "stop") {
       stop();
     } else {

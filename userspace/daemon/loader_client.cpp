@@ -12,10 +12,14 @@
 
 #include "daemon/loader.hpp"
 #include "daemon/loader_messages.hpp"
+#include "daemon/pattern_messages.hpp"
 #include "transport/stream/peer_addresses.hpp"
 
 namespace headgate {
 namespace {
+
+// The search for patterns asks again soon, and must not hold up an exit.
+constexpr std::chrono::milliseconds kPatternPatience{500};
 
 [[noreturn]] void become_loader(Channel channel, const PolicySource& source, const Paths& paths) {
   prctl(PR_SET_NAME, "headgate-keeper");
@@ -187,6 +191,14 @@ HeavyHitters LoaderClient::heaviest(std::size_t count) {
   }
 }
 
+SampleBatch LoaderClient::take_samples() {
+  return json::value_to<SampleBatch>(ask("samples", nullptr, kPatternPatience));
+}
+
+void LoaderClient::set_patterns(const std::vector<RulePatterns>& rules) {
+  ask("patterns", json::value_from(rules), kPatternPatience);
+}
+
 std::vector<std::string> LoaderClient::detach() {
   const auto interfaces = std::make_shared<std::vector<std::string>>();
   calls_->run([this, interfaces] {
@@ -215,11 +227,12 @@ AddressSet LoaderClient::store_addresses() const {
 
 bool LoaderClient::loader_has_ended() { return waitpid(pid_, nullptr, WNOHANG) != 0; }
 
-json::value LoaderClient::ask(const char* verb, json::value argument) {
+json::value LoaderClient::ask(const char* verb, json::value argument,
+                              std::optional<Micros> patience) {
   const auto answer = std::make_shared<json::value>();
-  calls_->run([this, verb, answer, argument = std::move(argument)] {
-    *answer = calls_->call(verb, argument);
-  });
+  calls_->run([this, verb, answer,
+               argument = std::move(argument)] { *answer = calls_->call(verb, argument); },
+              patience);
   return std::move(*answer);
 }
 

@@ -55,6 +55,8 @@ class LoaderClient {
   // Gives the last report again if the loader is stalled, or busy for longer than `patience`.
   EdgeReport report(std::optional<Micros> patience = std::nullopt);
   HeavyHitters heaviest(std::size_t count);
+  SampleBatch take_samples();
+  void set_patterns(const std::vector<RulePatterns>& rules);
   std::vector<std::string> detach();
   // An orderly exit, at which edge.on_exit applies.
   void stop();
@@ -68,7 +70,8 @@ class LoaderClient {
   [[nodiscard]] bool loader_has_ended();
 
  private:
-  json::value ask(const char* verb, json::value argument = nullptr);
+  json::value ask(const char* verb, json::value argument = nullptr,
+                  std::optional<Micros> patience = std::nullopt);
   void adopt(const Revision& revision);
   [[nodiscard]] std::vector<Address> store_peers() const;
   // Tasks of `calls_`.

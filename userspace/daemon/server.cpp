@@ -118,6 +118,7 @@ void Server::start() {
   key_sets_.follow(policy_.get()->api.jwt);
   key_sets_.start();
   reporting_.start();
+  patterns_.start();
   api_.start();
   workers_.start();
   for (LoopThread& thread : command_threads_) thread.start();
@@ -137,6 +138,7 @@ void Server::stop_threads() {
   // A command may be waiting for a worker, so these go before them.
   for (LoopThread& thread : command_threads_) thread.stop();
   for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
+  patterns_.stop();
   api_.stop();
   workers_.stop();
   reporting_.stop();
@@ -275,6 +277,7 @@ void Server::switch_to(const PolicyPtr& policy) {
 
 EdgeReport Server::check_on_edge(std::optional<Micros> patience) {
   EdgeReport report = loader_.report(patience);
+  patterns_.add_floods_to(report.floods.floods);
   const std::scoped_lock lock(mutex_);
   why_not_ready_ = why_not_ready(report);
   return report;

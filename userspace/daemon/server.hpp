@@ -11,6 +11,7 @@
 
 #include "api/admin/control_listeners.hpp"
 #include "daemon/loader_client.hpp"
+#include "daemon/pattern_watch.hpp"
 #include "daemon/restorer.hpp"
 #include "daemon/snapshot.hpp"
 #include "daemon/workers.hpp"
@@ -91,6 +92,7 @@ class Server final : ControlBackend {
   KeyUse key_use_{database_, *account_store_, account_cache_};
   Counters counters_;
   Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_};  // on kBulk
+  PatternWatch patterns_{loader_, policy_};
   RemoteKeySets key_sets_{database_, system_now};
   DecisionStats stats_{started_at_};
   AbuseState abuse_;

@@ -258,6 +258,14 @@ void Edge::set_store_peers(std::span<const Address> peers) {
   state_->datapath().set_store_peers(peers);
 }
 
+SampleBatch Edge::take_samples() {
+  return state_->opened ? state_->opened->take_samples() : SampleBatch{};
+}
+
+void Edge::set_patterns(std::span<const RulePatterns> rules) {
+  if (state_->opened) state_->opened->set_patterns(rules);
+}
+
 void Edge::maintain() {
   for (ManagedInterface& managed : state_->interfaces) {
     try {

@@ -9,6 +9,7 @@
 
 #include "edge/compile/plan.hpp"
 #include "edge/floods/flood.hpp"
+#include "edge/patterns/packet_sample.hpp"
 #include "model/records.hpp"
 
 namespace headgate {
@@ -87,6 +88,10 @@ class Edge {
 
   // The addresses at which the daemon reaches its store. No ban drops their packets.
   void set_store_peers(std::span<const Address> peers);
+
+  // For LimitFloods: the samples since the last call, and the patterns that it found in them.
+  [[nodiscard]] SampleBatch take_samples();
+  void set_patterns(std::span<const RulePatterns> rules);
 
   // Once a second: attaches to interfaces that have appeared, and frees what has expired.
   void maintain();

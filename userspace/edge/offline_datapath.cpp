@@ -83,6 +83,12 @@ void OfflineDatapath::set_store_peers(std::span<const Address> peers) {
   state_->datapath.set_store_peers(peers);
 }
 
+SampleBatch OfflineDatapath::take_samples() { return state_->datapath.take_samples(); }
+
+void OfflineDatapath::set_patterns(std::span<const RulePatterns> rules) {
+  state_->datapath.set_patterns(rules);
+}
+
 void OfflineDatapath::maintain() { state_->datapath.maintain(); }
 
 EdgeStats OfflineDatapath::stats() const { return state_->datapath.stats(); }

@@ -45,6 +45,8 @@ class OfflineDatapath {
   void update_prefix_states(std::span<const PrefixState> prefix_states);
   void replace_prefix_states(std::span<const PrefixState> prefix_states);
   void set_store_peers(std::span<const Address> peers);
+  [[nodiscard]] SampleBatch take_samples();
+  void set_patterns(std::span<const RulePatterns> rules);
   void maintain();
   [[nodiscard]] EdgeStats stats() const;
   [[nodiscard]] HeavyHitters heaviest(std::size_t count);

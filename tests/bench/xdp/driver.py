@@ -33,9 +33,9 @@ class _Lane(NamedTuple):
     dropped: int = 0
 
 
-def syn_frame(version: int) -> bytes:
-    """To PORT. The addresses are left zero."""
-    tcp = struct.pack("!HH8xBBH4x", 40000, PORT, 5 << 4, 0x02, 0xFFFF)
+def tcp_frame(version: int, flags: int = 0x02) -> bytes:
+    """To PORT, and a SYN unless said otherwise. The addresses are left zero."""
+    tcp = struct.pack("!HH8xBBH4x", 40000, PORT, 5 << 4, flags, 0xFFFF)
     if version == 4:
         ip = struct.pack("!HBxH4xBB10x", 0x0800, 0x45, 20 + len(tcp), 64, 6)
     else:
@@ -66,7 +66,8 @@ class Driver:
         self._sources.close()
         self._object.close()
 
-    def load(self, trace: Trace) -> None:
+    def load(self, trace: Trace, frame: bytes | None = None) -> None:
+        self._frame = frame or tcp_frame(trace.family.version)
         self._trace = trace
         self._sources[:] = trace.clients[trace.order].tobytes()
 
@@ -106,14 +107,13 @@ class Driver:
             self._next += packets
         table = self._object.map("lanes")
         libbpf.put(table, _FIRST, b"".join(_LANE.pack(*lane) for lane in lanes))
-        frame = syn_frame(self._trace.family.version)
         together = Barrier(cpu_count)
 
         def send_on(cpu: int) -> float:
             os.sched_setaffinity(0, {cpu})
             together.wait()
             started = time.thread_time()
-            libbpf.test_run(driver, frame, packets)
+            libbpf.test_run(driver, self._frame, packets)
             return time.thread_time() - started
 
         with ThreadPoolExecutor(cpu_count) as threads:

@@ -158,7 +158,32 @@ std::uint32_t source_pages_for(const EdgePolicy& policy) {
       divide_up(2 * buckets_per_source * policy.max_sources, kSlotsPerPage), kPagesForLinkBudgets));
 }
 
+// A bucket that refuses by a time that is a jiffy old still gives out all of its tokens, as long as
+// it has room for those that it earns meanwhile.
+bool bears_cached_clock(const EdgeLimit& limit) {
+  constexpr Uint128 kFiveLongJiffies = ticks_in(std::chrono::milliseconds(50));
+  constexpr Uint128 kLargestFrameBytes = 65'536;
+  const hg_bucket_rate rate = bucket_rate_of(limit);
+  const Uint128 cost = rate.unit_ticks * (limit.unit == EdgeUnit::kBytes ? kLargestFrameBytes : 1);
+  return limit.count == 0 || rate.burst_ticks >= cost + kFiveLongJiffies;
+}
+
+__u16 traits_of(const EdgeRule& rule) {
+  const bool needs_geo = std::ranges::any_of(rule.limits, [](const EdgeLimit& limit) {
+    return limit.per == EdgePer::kAsn || limit.per == EdgePer::kCountry;
+  });
+  return static_cast<__u16>(
+      (needs_geo ? HG_RULE_GEO : 0) | (has_shared_limit(rule) ? HG_RULE_SHARED : 0) |
+      (std::ranges::all_of(rule.limits, bears_cached_clock) ? HG_RULE_CACHED_CLOCK : 0));
+}
+
 }  // namespace
+
+bool has_shared_limit(const EdgeRule& rule) {
+  return std::ranges::any_of(rule.limits, [](const EdgeLimit& limit) {
+    return limit.per != EdgePer::kIp && !limit.shadow && limit.count != 0;
+  });
+}
 
 bool has_limit_per(const EdgePolicy& policy, EdgePer per) {
   return std::ranges::any_of(policy.rules, [&](const EdgeRule& rule) {
@@ -173,9 +198,8 @@ void compile_limits(CompiledPlan& plan) {
     const auto& limits = policy.rules[i].limits;
     compiler.add_rule(i, policy.rules[i], plan.policy->clients.ipv6_prefix);
     hg_rule& rule = plan.config.rules[i];
-    rule.needs_geo = std::ranges::any_of(limits, [](const EdgeLimit& limit) {
-      return limit.per == EdgePer::kAsn || limit.per == EdgePer::kCountry;
-    });
+    rule.traits = traits_of(policy.rules[i]);
+    plan.config.drops_early |= limits.size() > 1 && limits.back().per == EdgePer::kHost;
     const auto by_asn = std::ranges::find(limits, EdgePer::kAsn, &EdgeLimit::per);
     if (by_asn != limits.end()) {
       const std::size_t number = i * HG_LIMITS_PER_RULE + (by_asn - limits.begin());

@@ -83,15 +83,6 @@ void compile_ban_exemptions(CompiledPlan& plan) {
   builder.write(plan.tables, plan.config.api_allow);
 }
 
-// From 1; 0 if unknown.
-std::uint32_t country_number(Country country) {
-  const auto [first, second] = country;
-  if (first < 'A' || first > 'Z') return 0;
-  if (second >= '0' && second <= '9') return 1 + (first - 'A') * 36 + (second - '0');
-  if (second >= 'A' && second <= 'Z') return 1 + (first - 'A') * 36 + 10 + (second - 'A');
-  return 0;
-}
-
 // Ascending.
 std::vector<std::uint32_t> distinct_asns(const NetworkTable& networks) {
   boost::unordered_flat_set<std::uint32_t> distinct;
@@ -109,6 +100,14 @@ std::vector<std::uint32_t> distinct_asns(const NetworkTable& networks) {
 }
 
 }  // namespace
+
+std::uint32_t country_number(Country country) {
+  const auto [first, second] = country;
+  if (first < 'A' || first > 'Z') return 0;
+  if (second >= '0' && second <= '9') return 1 + (first - 'A') * 36 + (second - '0');
+  if (second >= 'A' && second <= 'Z') return 1 + (first - 'A') * 36 + 10 + (second - 'A');
+  return 0;
+}
 
 void compile_classes(CompiledPlan& plan) {
   std::vector<Membership> from_lists;
@@ -131,15 +130,34 @@ void compile_classes(CompiledPlan& plan) {
 }
 
 void compile_geo(CompiledPlan& plan) {
-  // Leaving out what no limit counts by lets more neighbours merge.
-  const bool by_asn = has_limit_per(plan.policy->edge, EdgePer::kAsn);
-  const bool by_country = has_limit_per(plan.policy->edge, EdgePer::kCountry);
+  // Leaving out what no limit counts by, and no pattern can ask for, lets more neighbours merge.
+  const EdgePolicy& edge = plan.policy->edge;
+  const bool by_pattern =
+      edge.floods.limit == FloodMode::kOn && std::ranges::any_of(edge.rules, has_shared_limit);
+  const bool by_asn = by_pattern || has_limit_per(edge, EdgePer::kAsn);
+  const bool by_country = by_pattern || has_limit_per(edge, EdgePer::kCountry);
   if (!by_asn && !by_country) return;
   auto& asns = plan.buckets.asns;
   if (by_asn) asns = distinct_asns(*plan.networks);
   boost::unordered_flat_map<std::uint32_t, std::uint32_t> places(asns.size());  // from 1
   for (std::uint32_t place = 0; const std::uint32_t asn : asns) places[asn] = ++place;
 
+  if (const char* x = getenv("HGX")) plan.config.reserved[0] = static_cast<__u8>(atoi(x));  // XXX
+  if (plan.config.reserved[0] & 2) {                                                        // XXX
+    std::vector<std::uint32_t> direct(1 << 24);
+    auto seg = plan.networks->segments.begin();
+    for (std::uint32_t i = 0; i < 1 << 24; ++i) {
+      while (seg + 1 != plan.networks->segments.end() &&
+             seg[1].first.bits <= Address::from_ipv4(i << 8).bits)
+        ++seg;
+      direct.data()[i] = seg->origin.asn ? 1 : 0;
+      if (direct.data()[i])
+        direct.data()[i] = (i && seg[0].first.bits < Address::from_ipv4((i - 1) << 8).bits)
+                               ? direct.data()[i - 1]
+                               : places.at(seg->origin.asn) << HG_COUNTRY_BITS;
+    }
+    if (plan.tables.append(direct) != plan.config.ban_ports + 8192) abort();
+  }  // XXX
   RangeTableBuilder builder;
   for (const auto& [first, origin] : plan.networks->segments) {
     const std::uint32_t asn_place = by_asn && origin.asn != 0 ? places.at(origin.asn) : 0;

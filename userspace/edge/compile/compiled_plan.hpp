@@ -37,12 +37,17 @@ std::uint64_t name_hash(std::string_view name);
 // A letter followed by a letter or a digit.
 inline constexpr std::uint32_t kCountryCodes = 26 * 36;
 
+// From 1; 0 if unknown.
+std::uint32_t country_number(Country country);
+
 // The steps of compiling, in their order. All throw InputError.
 void compile_matching(CompiledPlan& plan);
 void compile_classes(CompiledPlan& plan);
 void compile_geo(CompiledPlan& plan);
 void compile_limits(CompiledPlan& plan);
 
+// Whether it has a limit that several sources share and that can drop some of their packets.
+bool has_shared_limit(const EdgeRule& rule);
 bool has_limit_per(const EdgePolicy& policy, EdgePer per);
 
 }  // namespace headgate

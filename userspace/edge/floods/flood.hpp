@@ -21,6 +21,14 @@ inline bool has_defences(const FloodPolicy& policy) {
   return std::max({policy.syn, policy.tcp, policy.udp, policy.fragments}) != FloodMode::kOff;
 }
 
+// What the packets of a flood that spends a shared limit have in common.
+struct FloodPattern {
+  std::string description;  // "ttl 241, length 361"
+  std::string filter;       // for tcpdump
+  double share = 0;         // of the packets that the limit refused, from 0 to 1
+  bool current = false;     // false once the flood has changed or ended
+};
+
 // One flood, going on or over.
 struct Flood {
   std::string id;    // the same for as long as it is listed, also after a restart
@@ -35,6 +43,9 @@ struct Flood {
   std::uint64_t packets = 0;
   std::string action;  // "answered", "dropped", "shadow", or "passed" if the defence stood down
   std::string note;    // why it stood down
+  // Of a flood of the kind "limit", whose action is "ordered" while its patterns are applied.
+  std::string rule;
+  std::vector<FloodPattern> patterns;  // the current ones first
 };
 
 struct FloodReport {

@@ -12,7 +12,8 @@ constexpr std::ptrdiff_t kEndedFloodsKept = 100;
 
 std::string log_fields(const Flood& flood) {
   return fmt::format(
-      "kind={} port={}{} action={}", flood.kind, flood.port ? std::to_string(*flood.port) : "any",
+      "kind={}{} port={}{} action={}", flood.kind, flood.rule.empty() ? "" : " rule=" + flood.rule,
+      flood.port ? std::to_string(*flood.port) : "any",
       flood.source_port ? fmt::format(" source_port={}", *flood.source_port) : "", flood.action);
 }
 
@@ -20,7 +21,8 @@ std::string log_fields(const Flood& flood) {
 
 void FloodLog::restore(const Flood& flood) {
   floods_.insert(
-      std::ranges::lower_bound(floods_, flood.started_at, std::greater{}, &Flood::started_at), flood);
+      std::ranges::lower_bound(floods_, flood.started_at, std::greater{}, &Flood::started_at),
+      flood);
 }
 
 void FloodLog::record(const Flood& flood) {

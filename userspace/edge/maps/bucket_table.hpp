@@ -18,6 +18,7 @@ class BucketTable {
 
   [[nodiscard]] int fd() const { return map_.get(); }
   [[nodiscard]] std::uint64_t secret() const { return header().secret; }
+  [[nodiscard]] std::span<std::uint32_t> asns() const;
   [[nodiscard]] BucketLayout layout() const;
   [[nodiscard]] bool has_layout(const BucketLayout& layout) const;
 
@@ -36,7 +37,6 @@ class BucketTable {
   [[nodiscard]] const hg_bucket_map_header& header() const {
     return *memory_.as<hg_bucket_map_header>();
   }
-  [[nodiscard]] std::span<std::uint32_t> asns() const;
   [[nodiscard]] std::span<hg_page> sources() const;
 
   void carry_cells(const BucketTable& older, const Conversion& conversion);

@@ -112,8 +112,9 @@ Program Datapath::open_program(const Generation& generation, ProgramOptions opti
   return {config,
           {control_.fd(), generation.buckets->fd(), prefixes_.fd(), prefixes_.index_fd(),
            store_peers_.fd(), counters_.fd(), counters_.row_owners_fd(), generation.tables.get(),
-           generation.tiers.get(), sampler_.ring_fd(), sampler_.sampling_fd(), test_run_.fd()},
- floods_ ? floods_->maps(generation.policy->edge.floods) : std::vector<int>{}};
+           generation.tiers.get(), drop_order_.fd(), drop_order_.known_sources_fd(),
+           sampler_.ring_fd(), sampler_.sampling_fd(), test_run_.fd()},
+          floods_ ? floods_->maps(generation.policy->edge.floods) : std::vector<int>{}};
 }
 
 void Datapath::carry_buckets(const Generation& next) {
@@ -147,6 +148,16 @@ void Datapath::update_prefix_states(std::span<const PrefixState> prefix_states) 
 
 void Datapath::replace_prefix_states(std::span<const PrefixState> prefix_states) {
   prefixes_.replace(prefix_states, clock_());
+}
+
+SampleBatch Datapath::take_samples() {
+  if (!current_) return {};
+  const auto [samples, seconds] = sampler_.take_new(clock_().monotonic_ns);
+  return {seconds, samples_by_rule(*current_, samples)};
+}
+
+void Datapath::set_patterns(std::span<const RulePatterns> rules) {
+  if (current_) drop_order_.set_patterns(*current_, rules, clock_().monotonic_ns);
 }
 
 void Datapath::maintain() {

@@ -6,6 +6,7 @@
 
 #include "edge/floods/flood_defences.hpp"
 #include "edge/maps/bucket_table.hpp"
+#include "edge/maps/drop_order.hpp"
 #include "edge/maps/edge_clock.hpp"
 #include "edge/maps/older_state.hpp"
 #include "edge/maps/prefix_table.hpp"
@@ -60,6 +61,8 @@ class Datapath {
   void update_prefix_states(std::span<const PrefixState> prefix_states);
   void replace_prefix_states(std::span<const PrefixState> prefix_states);
   void set_store_peers(std::span<const Address> peers) { store_peers_.replace(peers); }
+  [[nodiscard]] SampleBatch take_samples();
+  void set_patterns(std::span<const RulePatterns> rules);
   void maintain();
 
   [[nodiscard]] EdgeStats stats() const;
@@ -76,6 +79,7 @@ class Datapath {
   PrefixTable prefixes_;
   StorePeerTable store_peers_;
   VerdictCounters counters_;
+  DropOrder drop_order_{open_state("hg_known")};
   Sampler sampler_;
   std::optional<FloodDefences> floods_;
   std::shared_ptr<BucketTable> buckets_;

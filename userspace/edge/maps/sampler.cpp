@@ -21,7 +21,7 @@ class HeavyHitterCounts {
  public:
   void add(const Key& key, const hg_sample& sample, double per_s) {
     HeavyHitter& hitter = hitters_[key];
-    (sample.action == XDP_DROP ? hitter.dropped_per_s : hitter.passed_per_s) += per_s;
+    (sample.action != XDP_PASS ? hitter.dropped_per_s : hitter.passed_per_s) += per_s;
     hitter.bytes_per_s += per_s * sample.bytes;
   }
 
@@ -67,6 +67,19 @@ void Sampler::collect(std::uint64_t now_ns) {
   batches_.push_back({std::exchange(collected_ns_, now_ns), std::exchange(arriving_, {})});
   while (batches_.size() > 1 && now_ns - batches_.front().from_ns > kSampleWindowNs)
     batches_.pop_front();
+}
+
+std::pair<std::vector<hg_sample>, double> Sampler::take_new(std::uint64_t now_ns) {
+  collect(now_ns);
+  std::vector<hg_sample> samples;
+  std::uint64_t from_ns = now_ns;
+  for (const Batch& batch : batches_) {
+    if (batch.from_ns < taken_ns_) continue;
+    from_ns = std::min(from_ns, batch.from_ns);
+    samples.insert(samples.end(), batch.samples.begin(), batch.samples.end());
+  }
+  taken_ns_ = now_ns;
+  return {std::move(samples), static_cast<double>(now_ns - from_ns) / kSecondNs};
 }
 
 HeavyHitters Sampler::heaviest(std::uint64_t now_ns, std::size_t count,

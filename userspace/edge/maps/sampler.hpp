@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "edge/edge.hpp"
@@ -25,6 +26,8 @@ class Sampler {
 
   // Due at least once a second.
   void collect(std::uint64_t now_ns);
+  // The samples since the last call, and the seconds that they cover.
+  std::pair<std::vector<hg_sample>, double> take_new(std::uint64_t now_ns);
   // Who sends the most.
   HeavyHitters heaviest(std::uint64_t now_ns, std::size_t count, const NetworkTable& networks,
                         int ipv6_prefix);
@@ -41,6 +44,7 @@ class Sampler {
   std::unique_ptr<ring_buffer, decltype(&ring_buffer__free)> ring_{nullptr, ring_buffer__free};
   std::deque<Batch> batches_;
   std::uint64_t collected_ns_;
+  std::uint64_t taken_ns_ = 0;
 };
 
 }  // namespace headgate

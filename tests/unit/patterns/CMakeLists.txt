@@ -1,0 +1,3 @@
+find_library(PCAP_LIBRARY pcap REQUIRED)
+
+headgate_test(patterns headgate_edge ${PCAP_LIBRARY})
