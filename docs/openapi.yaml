@@ -195,6 +195,33 @@ paths:
         "200": {$ref: "#/components/responses/Text"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /json:
+    post:
+      operationId: shouldRateLimit
+      summary: A call of Envoy's rate limit service, as envoyproxy/ratelimit takes it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: envoy.service.ratelimit.v3.RateLimitRequest, in protobuf's JSON mapping.
+              required: [domain, descriptors]
+      responses:
+        "200": {$ref: "#/components/responses/EnvoyResponse"}
+        "429": {$ref: "#/components/responses/EnvoyResponse"}
+        default: {$ref: "#/components/responses/Problem"}
+
+  /healthcheck:
+    get:
+      operationId: envoyHealth
+      summary: Readiness, as envoyproxy/ratelimit reports it.
+      description: When not ready it answers 500 with the error `not_ready`.
+      security: []
+      responses:
+        "200": {$ref: "#/components/responses/Text"}
+        default: {$ref: "#/components/responses/Problem"}
+
   /readyz:
     get:
       operationId: readiness
@@ -297,6 +324,11 @@ components:
       content:
         application/problem+json:
           schema: {$ref: "#/components/schemas/Problem"}
+    EnvoyResponse:
+      description: RateLimitResponse, in protobuf's JSON mapping. The status is 429 for OVER_LIMIT.
+      content:
+        application/json:
+          schema: {type: object, required: [overallCode, statuses]}
     Text:
       description: OK.
       content:

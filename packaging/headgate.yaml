@@ -37,6 +37,7 @@ edge:
 api:
   listen: [127.0.0.1:7429]      # also unix:PATH
   # grpc_listen: 127.0.0.1:7430     # Envoy's rate limit service
+  # envoy_rules: [ratelimit]        # files or folders in envoyproxy/ratelimit's YAML
   # metrics_listen: 0.0.0.0:9429    # /metrics and the health routes alone, with no token
   # token_file: api.token           # needed off loopback
   # tls: {certificate: api.crt, key: api.key}

@@ -41,6 +41,8 @@ Target memcached_replies();
 Target grpc_connections();
 Target envoy_protobuf();
 Target history_blocks();
+Target envoy_json();
+Target envoy_rules();
 Target maxmind_databases();
 
 inline std::vector<Target> all_targets() {
@@ -65,7 +67,9 @@ inline std::vector<Target> all_targets() {
           stored_bytes(),
           history_blocks(),
           grpc_connections(),
-          envoy_protobuf()};
+          envoy_protobuf(),
+          envoy_json(),
+          envoy_rules()};
 }
 
 // For readers that take a path.

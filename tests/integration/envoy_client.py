@@ -1,5 +1,6 @@
 """Calls the rate limit service by Envoy's field numbers, so as not to trust our own encoding."""
 
+import struct
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -30,9 +31,28 @@ def fields_of(message):
 
     fields = defaultdict(list)
     for first in stream:
-        tag, value = read_varint(first), read_varint(next(stream))
+        tag = read_varint(first)
+        value = 8 if tag & 7 == 1 else read_varint(next(stream))
         fields[tag >> 3].append(bytes(next(stream) for _ in range(value)) if tag & 7 else value)
     return fields
+
+
+def struct_of(message):
+    """A google.protobuf.Struct."""
+
+    def value_of(value):
+        ((kind, (held,)),) = fields_of(value).items()
+        return {
+            1: lambda _: None,
+            2: lambda number: struct.unpack("<d", number)[0],
+            3: bytes.decode,
+            4: bool,
+            5: struct_of,
+            6: lambda items: [value_of(item) for item in fields_of(items)[1]],
+        }[kind](held)
+
+    members = map(fields_of, fields_of(message)[1])
+    return {member[1][0].decode(): value_of(member[2][0]) for member in members}
 
 
 def descriptor(hits_addend=None, negative=False, **entries):
@@ -56,7 +76,7 @@ class Status:
         limit = fields[2] and fields_of(fields[2][0])
         return cls(
             sum(fields[1]),
-            (sum(limit[1]), sum(limit[2]), limit[3][0].decode()) if limit else None,
+            (sum(limit[1]), sum(limit[2]), b"".join(limit[3]).decode()) if limit else None,
             sum(fields[3]),
             sum(fields_of(b"".join(fields[4]))[1]),
         )

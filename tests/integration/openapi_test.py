@@ -84,7 +84,10 @@ def ask_everything(auditor, daemon):
         for target in ("/v1/auth", "/v1/auth", "/v1/auth?deny_status=403", "/v1/rate-limit"):
             auditor.ask(daemon, "GET", target, headers={"X-Forwarded-For": address})
     auditor.ask(daemon, "OPTIONS", "/v1/rate-limit")
-    for path in ("/metrics", "/healthz", "/readyz"):
+    for _ in range(2):
+        descriptors = [{"entries": [{"key": "user", "value": "bob"}]}]
+        auditor.ask(daemon, "POST", "/json", {"domain": "any", "descriptors": descriptors})
+    for path in ("/metrics", "/healthz", "/readyz", "/healthcheck"):
         auditor.ask(daemon, "GET", path)
 
 

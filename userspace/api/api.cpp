@@ -1,7 +1,9 @@
 #include "api/api.hpp"
 
+#include <atomic>
 #include <deque>
 #include <list>
+#include <thread>
 #include <utility>
 
 #include "api/check/http_routes.hpp"
@@ -33,6 +35,7 @@ struct Api::State {
   std::list<HttpServer> tls_servers;
   std::optional<GrpcServer> grpc_server;
   bool started = false;
+  std::atomic<bool> draining = false;
 
   void listen(const ListenAddress& address, Serve serve, const std::optional<TlsIdentity>& tls) {
     std::vector<HttpWorker> handlers;
@@ -56,11 +59,15 @@ struct Api::State {
   }
 };
 
-Api::Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbes& probes)
+Api::Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbes& of_daemon)
     : state_(new State{.workers = std::move(workers)}) {
+  ApiProbes probes = of_daemon;
+  probes.why_not_ready = [state = state_.get(), ask = of_daemon.why_not_ready] {
+    return state->draining ? "the daemon is stopping" : ask();
+  };
   for (const ApiWorker& worker : state_->workers) {
-    state_->envoy_services.emplace_back(worker, probes);
-    state_->routes.push_back(std::make_unique<HttpRoutes>(worker, probes));
+    EnvoyService& envoy = state_->envoy_services.emplace_back(worker, probes);
+    state_->routes.push_back(std::make_unique<HttpRoutes>(worker, probes, envoy));
   }
   for (const ListenAddress& address : policy.listen) {
     state_->listen(address, &HttpRoutes::serve_api, tls_for(address, policy));
@@ -75,6 +82,11 @@ Api::Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbe
 Api::~Api() = default;
 
 void Api::start() { state_->started = true; }
+
+void Api::drain(Micros time) {
+  state_->draining = true;
+  std::this_thread::sleep_for(time);
+}
 
 void Api::stop() {
   if (std::exchange(state_->started, false) && state_->grpc_server)

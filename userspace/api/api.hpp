@@ -11,9 +11,12 @@
 
 namespace headgate {
 
+class EnvoyLimiter;
+
 struct ApiWorker {
   EventLoop* loop = nullptr;
   RateLimiter* limiter = nullptr;
+  EnvoyLimiter* envoy_limiter = nullptr;
 };
 
 // What the daemon knows and the API only relays. They are called on the workers' threads.
@@ -32,13 +35,15 @@ void validate_api(const ApiPolicy& policy);
 class Api {
  public:
   // Binds the listeners, and starts no thread.
-  Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbes& probes);
+  Api(const ApiPolicy& policy, std::vector<ApiWorker> workers, const ApiProbes& of_daemon);
   // The workers' loops must have stopped.
   ~Api();
 
   // Once the workers' loops are about to run.
   void start();
-  // While the workers' loops still run, and like reload() not on their threads.
+  // These two block. Call them while the workers' loops still run, and like reload() not on their
+  // threads. The first fails the readiness checks, and waits for callers to go elsewhere.
+  void drain(Micros time);
   void stop();
 
   // Takes up a renewed certificate. Headers and the token follow the limiters' policy.

@@ -99,7 +99,9 @@ std::span<const Command> commands() {
       {"tenant remove", "ID", "Forget an account's plan, and its suspension.", tenant_remove},
       {"tenant list", "", "List the accounts.", tenant_list},
       {"usage", "SUBJECT",
-       "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID or ip:ADDRESS.", usage},
+       "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID, ip:ADDRESS or "
+       "envoy:DOMAIN,KEY=VALUE.",
+       usage},
       {"reset", "SUBJECT", "Give a subject its whole allowance back.", reset},
       {"history",
        "SUBJECT",

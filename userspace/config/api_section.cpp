@@ -97,12 +97,29 @@ std::optional<Limit> read_allowance(const std::optional<Value>& value, const std
 }  // namespace
 
 Mapping api_keys(const Value& section) {
-  return {section,
-          "api",
-          {"listen",      "grpc_listen",   "metrics_listen", "threads",           "token_file",
-           "tls",         "headers",       "default_tier",   "key_header",        "ip_header",
-           "user_header", "tenant_header", "tier_header",    "request_id_header", "allow",
-           "limits",      "refund",        "preflights",     "unknown_keys",      "jwt"}};
+  return {section, "api", {"listen",
+                           "grpc_listen",
+                           "metrics_listen",
+                           "threads",
+                           "token_file",
+                           "tls",
+                           "headers",
+                           "default_tier",
+                           "key_header",
+                           "ip_header",
+                           "user_header",
+                           "tenant_header",
+                           "tier_header",
+                           "request_id_header",
+                           "allow",
+                           "limits",
+                           "refund",
+                           "preflights",
+                           "unknown_keys",
+                           "envoy_rules",
+                           "envoy_options",
+                           "drain_time",
+                           "jwt"}};
 }
 
 ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& limits) {
@@ -120,6 +137,9 @@ ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& lim
   api.preflights = read_allowance(keys.find("preflights"), "preflights", 600);
   api.unknown_keys = read_allowance(keys.find("unknown_keys"), "unknown-keys", 60);
   api.jwt = read_jwt_issuers(keys, context);
+  api.envoy_rules = read_envoy_rules(keys, context);
+  if (const auto time = keys.find("drain_time"))
+    api.drain_time = time->duration({}, std::chrono::minutes(1));
   return api;
 }
 

@@ -16,7 +16,6 @@
 namespace headgate::config {
 namespace {
 
-constexpr std::size_t kMaxDepth = 16;
 constexpr std::size_t kMaxExpandedBytes = 4 * kMaxDocumentBytes;
 constexpr std::size_t kShownLineBytes = 200;
 constexpr std::string_view kDigits = "0123456789";
@@ -47,7 +46,7 @@ std::string syntax_hint(const Location& where, std::string_view problem) {
 
 class Document::Builder : public YAML::EventHandler {
  public:
-  explicit Builder(Document& document) : document_(document) {}
+  Builder(Document& document, std::size_t max_depth) : document_(document), max_depth_(max_depth) {}
 
   void OnDocumentStart(const YAML::Mark& mark) override {
     // A closing "---" makes an empty second document, which is harmless. The parser reports a
@@ -71,6 +70,7 @@ class Document::Builder : public YAML::EventHandler {
                 const std::string& value) override {
     YamlNode node = node_at(mark, YamlNode::Kind::kScalar);
     check_tag(node, tag);
+    node.is_plain = tag == "?";
     node.text = value;
     node.expanded_bytes += value.size();
     count(node, node);
@@ -139,8 +139,8 @@ class Document::Builder : public YAML::EventHandler {
 
   void open(YamlNode node, std::string_view tag, YAML::anchor_t anchor) {
     check_tag(node, tag);
-    if (open_.size() == kMaxDepth)
-      fail(node, fmt::format("nested more than {} levels deep", kMaxDepth));
+    if (open_.size() == max_depth_)
+      fail(node, fmt::format("nested more than {} levels deep", max_depth_));
     open_.push_back({std::move(node), anchor});
   }
 
@@ -220,13 +220,14 @@ class Document::Builder : public YAML::EventHandler {
   }
 
   Document& document_;
+  std::size_t max_depth_;
   std::vector<Open> open_;
   std::map<YAML::anchor_t, const YamlNode*> anchors_;
   std::size_t expanded_bytes_ = 0;
   int documents_ = 0;
 };
 
-Document::Document(std::string file_name, std::string_view bytes)
+Document::Document(std::string file_name, std::string_view bytes, std::size_t max_depth)
     : file_name_(std::move(file_name)), root_(&nodes_.emplace_back()) {
   if (bytes.size() > kMaxDocumentBytes) {
     throw InputError(Location{.file = file_name_}, "the configuration is larger than 1 MiB",
@@ -247,7 +248,7 @@ Document::Document(std::string file_name, std::string_view bytes)
   }
 
   std::istringstream stream(text);
-  Builder builder(*this);
+  Builder builder(*this, max_depth);
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {

@@ -15,6 +15,7 @@ inline constexpr std::size_t kMaxDocumentBytes = 1 << 20;
 struct YamlNode {
   enum class Kind : std::uint8_t { kNull, kScalar, kList, kMapping };
   Kind kind = Kind::kNull;
+  bool is_plain = false;  // a scalar with no quotes or tag
   std::string text;
   // A mapping's alternate between key and value. An alias points at the node that it names.
   std::vector<const YamlNode*> children;
@@ -28,7 +29,7 @@ struct YamlNode {
 class Document {
  public:
   // Throws InputError.
-  Document(std::string file_name, std::string_view bytes);
+  Document(std::string file_name, std::string_view bytes, std::size_t max_depth = 16);
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
 

@@ -7,6 +7,7 @@
 
 #include "base/file_descriptor.hpp"
 #include "base/text.hpp"
+#include "config/file_tree.hpp"
 
 namespace headgate::config {
 
@@ -33,6 +34,12 @@ const std::string& FileSource::read(const std::filesystem::path& path, std::size
     }
   }
   return files_[path.string()] = std::move(bytes);
+}
+
+const std::string& FileSource::read_tree(const std::filesystem::path& root) {
+  if (others_ == Others::kOnDisk && !given_.contains(root) && !files_.contains(root))
+    files_.emplace(root, pack_file_tree(root));
+  return read(root, 0);
 }
 
 bool FileSource::exists(const std::filesystem::path& path) {

@@ -20,6 +20,8 @@ class FileSource {
 
   // Throws InputError with no place.
   const std::string& read(const std::filesystem::path& path, std::size_t max_bytes);
+  // Likewise a file or a folder, as pack_file_tree() gives it.
+  const std::string& read_tree(const std::filesystem::path& root);
   // A file that exists is recorded with no bytes.
   bool exists(const std::filesystem::path& path);
 

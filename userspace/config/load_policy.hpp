@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,6 +29,7 @@ struct NamedFiles {
   std::map<std::filesystem::path, ListSummary> lists;
   std::map<std::filesystem::path, std::string> credentials;  // with the key that names each
   std::map<std::filesystem::path, Instant> certificates;     // with the end of their validity
+  std::set<std::filesystem::path> envoy_rules;  // files and folders, each packed as one file
 };
 
 struct LoadedPolicy {

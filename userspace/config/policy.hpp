@@ -38,6 +38,8 @@ struct JwtIssuer {
   std::string tier_claim;
 };
 
+struct EnvoyRules;
+
 struct ApiPolicy {
   std::vector<ListenAddress> listen;
   std::optional<ListenAddress> grpc_listen;
@@ -58,7 +60,9 @@ struct ApiPolicy {
   std::vector<Limit> limits;
   // For an address. Absent: unlimited.
   std::optional<Limit> preflights;
-  std::optional<Limit> unknown_keys;  // at /v1/rate-limit
+  std::optional<Limit> unknown_keys;              // at /v1/rate-limit
+  std::shared_ptr<const EnvoyRules> envoy_rules;  // null: none
+  Micros drain_time{};
   std::vector<JwtIssuer> jwt;
 };
 

@@ -19,6 +19,8 @@ ApiPolicy read_api(const Mapping& keys, const Context& context, LimitReader& lim
 
 std::vector<JwtIssuer> read_jwt_issuers(const Mapping& api, const Context& context);
 AdminPolicy read_admin(const Value& section, const Context& context, const ApiPolicy& api);
+// Null if the section names none.
+std::shared_ptr<const EnvoyRules> read_envoy_rules(const Mapping& api, const Context& context);
 
 StorePolicy read_store(const Value& section, const Context& context);
 

@@ -24,6 +24,7 @@ class Value {
       : document_(&document), node_(&node), key_(key) {}
 
   [[nodiscard]] std::string_view key() const { return key_; }
+  [[nodiscard]] const YamlNode& node() const { return *node_; }
   [[nodiscard]] Location where() const { return document_->locate(*node_); }
   [[noreturn]] void fail(const std::string& message, const std::string& hint = {}) const;
 

@@ -8,6 +8,7 @@
 
 #include "api/api.hpp"
 #include "base/text.hpp"
+#include "config/file_tree.hpp"
 #include "daemon/logging.hpp"
 
 namespace headgate {
@@ -27,6 +28,21 @@ std::optional<DataFile> peek_at(const std::filesystem::path& file) {
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }
+}
+
+std::optional<DataFile> peek_at_tree(const std::filesystem::path& root) {
+  try {
+    if (is_other(root)) return std::nullopt;
+    return DataFile{config::pack_file_tree(root)};
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
+// Whether the policy is made from its bytes. The other files are the edge's.
+bool is_of_policy(const std::filesystem::path& file, const NamedFiles& named) {
+  return named.credentials.contains(file) || named.lists.contains(file) ||
+         named.envoy_rules.contains(file);
 }
 
 // The files that are good or bad only together: a certificate and its key.
@@ -109,6 +125,7 @@ void ConfigFiles::commit(Configuration configuration, Warnings& warnings) {
     }
   }
   for (const auto& [file, report] : refused_) {
+    envoy_rule_loads_.refused += configuration.loaded.named.envoy_rules.count(file);
     warnings.push_back(
         fmt::format("{}\nStarting on the last good copy of {}.", report, printable(file.native())));
   }
@@ -181,7 +198,9 @@ Configuration ConfigFiles::read(const PolicyFiles& substitutes, const PathSet& l
     result.plan = std::make_unique<EdgePlan>(loaded.policy, loaded.warnings, read_data,
                                              reuse ? unchanged_tables->networks : nullptr);
   }
-  for (const auto& [file, list] : loaded.named.lists) {
+  PathSet copied = loaded.named.envoy_rules;
+  for (const auto& [file, list] : loaded.named.lists) copied.insert(file);
+  for (const auto& file : copied) {
     result.data_files.insert(file);
     if (!substitutes.contains(file))
       result.from_disk.try_emplace(file, DataFile{loaded.files.at(file)});
@@ -237,19 +256,19 @@ Configuration ConfigFiles::read_in_force_but(const PathSet& from_disk) const {
   PathSet last_good = data_files_;
   bool has_table = false;
   for (const auto& file : from_disk) {
-    const bool is_credential = loaded_->named.credentials.contains(file);
-    if (is_credential || loaded_->named.lists.contains(file)) substitutes.erase(file);
-    has_table = has_table || (!is_credential && !summary_.list_files.contains(file));
+    const bool of_policy = is_of_policy(file, loaded_->named);
+    if (of_policy) substitutes.erase(file);
+    has_table = has_table || (!of_policy && !summary_.list_files.contains(file));
     last_good.erase(file);
   }
   return read(substitutes, last_good, has_table ? nullptr : &summary_);
 }
 
 bool ConfigFiles::differs_from_in_force(const std::filesystem::path& file) const {
-  const auto current = peek_at(file);
+  const auto current =
+      loaded_->named.envoy_rules.contains(file) ? peek_at_tree(file) : peek_at(file);
   if (!current) return true;
-  if (loaded_->named.credentials.contains(file) || loaded_->named.lists.contains(file))
-    return current->bytes != loaded_->files.at(file);
+  if (is_of_policy(file, loaded_->named)) return current->bytes != loaded_->files.at(file);
   const auto copy = last_good_.read(file);
   // A table's age is that of its file, so one that was fetched again counts as new.
   return !copy || current->bytes != copy->bytes ||
@@ -264,6 +283,9 @@ void ConfigFiles::refuse_emptied_file(const LoadedPolicy& loaded) const {
 }
 
 void ConfigFiles::keep(Configuration configuration, Warnings& warnings) {
+  const auto was_read = [&](const auto& root) { return configuration.from_disk.contains(root); };
+  if (std::ranges::any_of(configuration.loaded.named.envoy_rules, was_read))
+    ++envoy_rule_loads_.applied;
   for (auto& [file, content] : configuration.from_disk)
     last_good_.keep(file, std::move(content), warnings);
   // Tables that were not read again are still in force.
@@ -276,6 +298,7 @@ void ConfigFiles::keep(Configuration configuration, Warnings& warnings) {
 void ConfigFiles::note_refusals(const RefusedFiles& refused) {
   for (const auto& [file, report] : refused) {
     if (std::exchange(refused_[file], report) == report) continue;
+    envoy_rule_loads_.refused += loaded_->named.envoy_rules.count(file);
     spdlog::error("{}\nNothing changed: the previous data of {} is still in force.", report,
                   printable(file.native()));
   }

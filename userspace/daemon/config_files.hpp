@@ -8,6 +8,7 @@
 #include <string>
 
 #include "daemon/data_summary.hpp"
+#include "daemon/edge_report.hpp"
 #include "daemon/file_watch.hpp"
 #include "daemon/last_good_files.hpp"
 
@@ -20,7 +21,7 @@ struct Configuration {
   LoadedPolicy loaded;
   std::unique_ptr<EdgePlan> plan;  // null when the policy says nothing of the edge
   DataSummary summary;
-  PathSet data_files;                                   // its lists and tables
+  PathSet data_files;                                   // its lists, tables and Envoy rules
   std::map<std::filesystem::path, DataFile> from_disk;  // those that are no last good copies
   RefusedFiles refused;
 };
@@ -46,6 +47,7 @@ class ConfigFiles {
   [[nodiscard]] const LoadedPolicy* in_force() const { return loaded_ ? &*loaded_ : nullptr; }
   [[nodiscard]] const DataSummary& summary() const { return summary_; }
   [[nodiscard]] const RefusedFiles& refused() const { return refused_; }
+  [[nodiscard]] EnvoyRuleLoads envoy_rule_loads() const { return envoy_rule_loads_; }
 
  private:
   [[nodiscard]] Configuration read(const PolicyFiles& substitutes, const PathSet& last_good,
@@ -64,6 +66,7 @@ class ConfigFiles {
   DataSummary summary_;
   PathSet data_files_;
   RefusedFiles refused_;
+  EnvoyRuleLoads envoy_rule_loads_;
 };
 
 }  // namespace headgate

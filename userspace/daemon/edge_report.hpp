@@ -20,6 +20,11 @@ struct CertificateReport {
   Instant expires_at;
 };
 
+struct EnvoyRuleLoads {
+  std::uint64_t applied = 0;
+  std::uint64_t refused = 0;
+};
+
 // What the loader knows at one moment.
 struct EdgeReport {
   std::vector<Attachment> attachments;
@@ -28,6 +33,7 @@ struct EdgeReport {
   std::vector<DataFileReport> networks;
   std::string data_error;  // why the files on disk are not the ones in force
   std::vector<CertificateReport> certificates;
+  EnvoyRuleLoads envoy_rule_loads;
   std::uint64_t revision = 0;  // of the configuration in force; a changed file makes another
   std::string stall;           // why the loader has not renewed this report
 };

@@ -12,7 +12,7 @@ namespace headgate {
 using PathSet = std::set<std::filesystem::path>;
 
 // Notices that files have been replaced or rewritten. It polls, since that also sees through
-// symbolic links, bind mounts and network filesystems.
+// symbolic links, bind mounts and network filesystems. A folder changes with any file below it.
 class FileWatch {
  public:
   // Each file is reported once as if it had changed, since it may have between being read and now.
@@ -33,6 +33,7 @@ class FileWatch {
     std::optional<Stamp> reported;
   };
   static Stamp stamp_of(const std::filesystem::path& file);
+  static Stamp stamp_of_folder(const std::filesystem::path& folder);
 
   std::map<std::filesystem::path, Watched> files_;
 };

@@ -175,6 +175,7 @@ class Loader {
     if (files_.in_force() == nullptr) return report;
     for (const NetworkFile& file : files_.summary().networks->files)
       report.networks.push_back({file.path, file.format, file.ranges, file.built_at});
+    report.envoy_rule_loads = files_.envoy_rule_loads();
     for (const auto& [file, why] : files_.refused()) {
       if (report.data_error.find(why) == std::string::npos)
         report.data_error += (report.data_error.empty() ? "" : "\n") + why;

@@ -74,7 +74,9 @@ BOOST_DESCRIBE_STRUCT(HeavyHitter, (), (id, name, passed_per_s, dropped_per_s, b
 BOOST_DESCRIBE_STRUCT(HeavyHitters, (), (sources, asns, countries))
 BOOST_DESCRIBE_STRUCT(DataFileReport, (), (path, format, ranges, built_at))
 BOOST_DESCRIBE_STRUCT(CertificateReport, (), (path, expires_at))
+BOOST_DESCRIBE_STRUCT(EnvoyRuleLoads, (), (applied, refused))
 BOOST_DESCRIBE_STRUCT(EdgeReport, (),
-                      (attachments, stats, floods, networks, data_error, certificates, revision))
+                      (attachments, stats, floods, networks, data_error, certificates,
+                       envoy_rule_loads, revision))
 
 }  // namespace headgate

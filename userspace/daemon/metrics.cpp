@@ -1,51 +1,9 @@
 #include "daemon/metrics.hpp"
 
-#include <prometheus/metric_family.h>
-#include <prometheus/text_serializer.h>
-
-#include <utility>
-#include <vector>
+#include "daemon/exposition.hpp"
 
 namespace headgate {
 namespace {
-
-class Exposition {
- public:
-  using Labels = std::vector<prometheus::ClientMetric::Label>;
-
-  // Each of these starts a family, to which add() then appends.
-  Exposition& counter(const char* name, const char* help) {
-    return start(name, help, prometheus::MetricType::Counter);
-  }
-  Exposition& gauge(const char* name, const char* help) {
-    return start(name, help, prometheus::MetricType::Gauge);
-  }
-
-  template <class Number>
-  Exposition& add(Number value, Labels labels = {}) {
-    auto& metric = families_.back().metric.emplace_back();
-    metric.label = std::move(labels);
-    metric.counter.value = metric.gauge.value = static_cast<double>(value);
-    return *this;
-  }
-
-  prometheus::ClientMetric::Histogram& histogram(const char* name, const char* help) {
-    start(name, help, prometheus::MetricType::Histogram);
-    return families_.back().metric.emplace_back().histogram;
-  }
-
-  [[nodiscard]] std::string text() const {
-    return prometheus::TextSerializer().Serialize(families_);
-  }
-
- private:
-  Exposition& start(const char* name, const char* help, prometheus::MetricType type) {
-    families_.push_back({.name = std::string("headgate_") + name, .help = help, .type = type});
-    return *this;
-  }
-
-  std::vector<prometheus::MetricFamily> families_;
-};
 
 void expose_edge(Exposition& out, const EdgeReport& edge) {
   const auto labels = [](const EdgeCount& count) -> Exposition::Labels {
@@ -152,7 +110,7 @@ void expose_reporting(Exposition& out, const Snapshot& snapshot) {
 }  // namespace
 
 std::string render_metrics(const Snapshot& snapshot) {
-  Exposition out;
+  Exposition out("headgate_");
   expose_edge(out, snapshot.edge);
   expose_decisions(out, snapshot);
   expose_state(out, snapshot);

@@ -9,6 +9,7 @@
 
 #include "accounts/open_account_store.hpp"
 #include "daemon/backup.hpp"
+#include "daemon/envoy_metrics.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
@@ -127,6 +128,7 @@ void Server::start() {
 }
 
 void Server::stop() {
+  api_.drain(policy_.get()->api.drain_time);
   stop_threads();
   counters_.save();
   key_use_.save_all();
@@ -223,7 +225,10 @@ void Server::answer_scrapes() {
     const std::scoped_lock lock(mutex_);
     waiting.swap(scrapes_);
   }
-  const std::string exposition = render_metrics(snapshot(kMonitorPatience));
+  const Snapshot now = snapshot(kMonitorPatience);
+  std::string exposition = render_metrics(now);
+  if (now.policy->api.envoy_rules)
+    exposition += render_envoy_metrics(workers_.envoy_counts(), now.edge.envoy_rule_loads);
   for (const Deliver& deliver : waiting) deliver(exposition);
 }
 

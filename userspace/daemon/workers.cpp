@@ -33,8 +33,15 @@ void Workers::stop() {
 std::vector<ApiWorker> Workers::handles() {
   std::vector<ApiWorker> handles;
   handles.reserve(workers_.size());
-  for (Worker& worker : workers_) handles.push_back({&worker.thread.loop(), &worker.limiter});
+  for (Worker& worker : workers_)
+    handles.push_back({&worker.thread.loop(), &worker.limiter, &worker.envoy_limiter});
   return handles;
+}
+
+EnvoyCounts Workers::envoy_counts() {
+  EnvoyCounts sums;
+  for (Worker& worker : workers_) worker.envoy_limiter.stats().add_to(sums);
+  return sums;
 }
 
 }  // namespace headgate

@@ -10,6 +10,7 @@
 #include "base/loop_thread.hpp"
 #include "counters/counters.hpp"
 #include "daemon/reporting.hpp"
+#include "limiter/envoy_limiter.hpp"
 #include "telemetry/decision_stats.hpp"
 
 namespace headgate {
@@ -26,6 +27,8 @@ class Workers {
   void stop();
 
   [[nodiscard]] std::vector<ApiWorker> handles();
+  // Any thread may call.
+  [[nodiscard]] EnvoyCounts envoy_counts();
 
  private:
   struct Worker {
@@ -33,14 +36,17 @@ class Workers {
            Reporting& reporting, KeyUse& key_use)
         : store(counters.store_for(thread.loop())),
           detector(abuse, inputs.policy, inputs.account_cache, *store),
-          limiter(inputs, *store,
-                  {&stats.new_listener(), &detector, &reporting.history.new_listener(),
-                   &reporting.new_quota_watcher(), &key_use.new_listener()}) {}
+          listeners{&stats.new_listener(), &detector, &reporting.history.new_listener(),
+                    &reporting.new_quota_watcher(), &key_use.new_listener()},
+          limiter(inputs, *store, listeners),
+          envoy_limiter(inputs, *store, listeners) {}
 
     LoopThread thread{"decide"};
     std::unique_ptr<CounterStore> store;
     AbuseDetector detector;
+    std::vector<DecisionListener*> listeners;
     RateLimiter limiter;
+    EnvoyLimiter envoy_limiter;
   };
 
   std::deque<Worker> workers_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,7 @@
 #include <boost/container/small_vector.hpp>
 
 #include "base/json.hpp"
+#include "base/text.hpp"
 
 // The messages of Envoy's rate limit service, whichever way they travel.
 namespace headgate {
@@ -34,8 +36,19 @@ inline std::int64_t seconds_of(EnvoyUnit unit) {
   return kEnvoyUnitSeconds[static_cast<std::size_t>(unit)];
 }
 
+inline std::string_view name_of(EnvoyUnit unit) {
+  return kEnvoyUnitNames[static_cast<std::size_t>(unit)];
+}
+
+// These two give kUnknown for what is no unit.
 inline EnvoyUnit envoy_unit_of_number(std::uint64_t number) {
   return number < kEnvoyUnitNames.size() ? static_cast<EnvoyUnit>(number) : EnvoyUnit::kUnknown;
+}
+
+inline EnvoyUnit envoy_unit_named(std::string_view name) {
+  const auto is_it = [name](std::string_view known) { return equal_ignoring_case(known, name); };
+  return envoy_unit_of_number(std::ranges::find_if(kEnvoyUnitNames, is_it) -
+                              kEnvoyUnitNames.begin());
 }
 
 struct EnvoyRate {

@@ -52,6 +52,7 @@ PolicyFiles stand_ins(const std::string& yaml, const fs::path& folder) {
       {"certificate: ", identity.certificate_pem},
       {"key: ", identity.key_pem},
       {", file: ", "the-token-of-an-operator"},
+      {"envoy_rules: [", R"({"rules.yaml": "domain: edge"})"},
       {"file:", "198.51.100.0/24"}};
   PolicyFiles files{{"/usr/share/libloc-location/location.db", ""}};
   for (const auto& [marker, bytes] : kinds) {

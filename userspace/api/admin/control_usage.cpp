@@ -8,6 +8,7 @@
 
 #include "api/admin/control.hpp"
 #include "base/text.hpp"
+#include "limiter/envoy_limiter.hpp"
 
 namespace headgate::control_routes {
 namespace {
@@ -30,17 +31,27 @@ json::value usage_json(const Decision& decision) {
           {"limits", std::move(limits)}};
 }
 
+enum class Question : std::uint8_t { kUsage, kReset };
+
+template <typename Limiter>
+void put_question(Limiter& limiter, Question question, const std::string& subject,
+                  const RateLimiter::Decided& done) {
+  question == Question::kUsage ? limiter.usage(subject, done) : limiter.reset(subject, done);
+}
+
 // A limiter belongs to its worker's thread, so the question goes there and this thread waits.
-json::value ask_limiter(const ApiWorker& worker, decltype(&RateLimiter::usage) question,
-                        const std::string& subject) {
+json::value ask_limiter(const ApiWorker& worker, Question question, const std::string& subject) {
   const auto answer = std::make_shared<std::promise<json::value>>();
   auto answered = answer->get_future();
   worker.loop->post([=] {
     try {
-      (worker.limiter->*question)(subject, [answer](const Decision& decision) {
+      const auto done = [answer](const Decision& decision) {
         answer->set_value(decision.result == Result::kUnavailable ? json::value()
                                                                   : usage_json(decision));
-      });
+      };
+      EnvoyLimiter::is_subject(subject)
+          ? put_question(*worker.envoy_limiter, question, subject, done)
+          : put_question(*worker.limiter, question, subject, done);
     } catch (const std::exception&) {
       answer->set_exception(std::current_exception());
     }
@@ -58,7 +69,7 @@ json::value shown_subject(const json::value& usage, const AccountCache& account_
   const bool has_use =
       std::ranges::any_of(usage.at("limits").as_array(),
                           [](const json::value& limit) { return limit.at("used") != 0; });
-  const bool is_known = kind == "ip:" || kind == "target:" || has_use ||
+  const bool is_known = kind == "ip:" || kind == "target:" || kind == "envoy:" || has_use ||
                         (kind == "key:" && account_cache.key_by_id(id)) ||
                         (kind == "tenant:" && account_cache.tier_of_tenant(id));
   if (is_known || !may_be_secret(id)) return usage.at("subject");
@@ -68,16 +79,16 @@ json::value shown_subject(const json::value& usage, const AccountCache& account_
 }  // namespace
 
 json::value show_usage(Control& control, const ControlCall& call) {
-  json::value usage = ask_limiter(control.worker, &RateLimiter::usage, call.target);
+  json::value usage = ask_limiter(control.worker, Question::kUsage, call.target);
   usage.at("subject") = shown_subject(usage, control.account_cache);
   return usage;
 }
 
 json::value reset_usage(Control& control, const ControlCall& call) {
   const json::value subject = show_usage(control, call).at("subject");
-  ask_limiter(control.worker, &RateLimiter::reset, call.target);
+  ask_limiter(control.worker, Question::kReset, call.target);
   call.log_change(fmt::format("counters reset subject={}", quote(subject.as_string())));
-  json::value usage = ask_limiter(control.worker, &RateLimiter::usage, call.target);
+  json::value usage = ask_limiter(control.worker, Question::kUsage, call.target);
   usage.at("subject") = subject;
   return usage;
 }

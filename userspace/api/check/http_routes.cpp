@@ -6,6 +6,7 @@
 
 #include "api/check/decision_bodies.hpp"
 #include "api/check/rate_headers.hpp"
+#include "api/envoy/envoy_service.hpp"
 #include "base/text.hpp"
 #include "transport/http/append.hpp"
 
@@ -74,13 +75,13 @@ void answer_settlement(HttpExchange& exchange, SettleResult result) {
 
 }  // namespace
 
-HttpRoutes::HttpRoutes(ApiWorker worker, ApiProbes probes)
-    : worker_(worker), probes_(std::move(probes)) {}
+HttpRoutes::HttpRoutes(ApiWorker worker, ApiProbes probes, EnvoyService& envoy)
+    : worker_(worker), probes_(std::move(probes)), envoy_(envoy) {}
 
 void HttpRoutes::serve_api(HttpExchange& exchange) {
   const std::string_view path = exchange.request.path;
   const ApiPolicy& api = policy();
-  if (!api.token.empty() && path != "/healthz" && path != "/readyz" &&
+  if (!api.token.empty() && path != "/healthz" && path != "/readyz" && path != "/healthcheck" &&
       !token_matches(api, last_field(exchange.request, "Headgate-Token"))) {
     exchange.response.fields = "WWW-Authenticate: Headgate-Token\r\n";
     return answer_problem(exchange, 401, "invalid_token",
@@ -92,6 +93,7 @@ void HttpRoutes::serve_api(HttpExchange& exchange) {
     if (path == "/v1/check") return check(exchange);
     if (path == "/v1/settle") return settle(exchange);
     if (path == kRateLimitPath) return rate_limit(exchange);
+    if (path == "/json") return envoy_json(exchange);
     serve_monitoring(exchange);
   } catch (const RequestError& error) {
     const bool from_headers = is_auth || path == kRateLimitPath;
@@ -108,6 +110,8 @@ void HttpRoutes::serve_monitoring(HttpExchange& exchange) {
     if (require_method(exchange, "GET")) answer_text(exchange, "ok\n");
   } else if (path == "/readyz") {
     if (require_method(exchange, "GET")) readiness(exchange);
+  } else if (path == "/healthcheck") {
+    if (require_method(exchange, "GET")) envoy_health(exchange);
   } else {
     answer_problem(exchange, 404, "not_found",
                    fmt::format("This listener has no route {}.", quote_unless_secret(path)));
@@ -214,6 +218,17 @@ void HttpRoutes::metrics(HttpExchange& exchange) {
       exchange.finish();
     });
   });
+}
+
+void HttpRoutes::envoy_json(HttpExchange& exchange) {
+  if (require_method(exchange, "POST")) envoy_.serve_json(exchange);
+}
+
+// Readiness, in the words and with the status that envoyproxy/ratelimit uses.
+void HttpRoutes::envoy_health(HttpExchange& exchange) const {
+  const std::string why_not = probes_.why_not_ready();
+  why_not.empty() ? answer_text(exchange, "OK")
+                  : answer_problem(exchange, 500, "not_ready", why_not);
 }
 
 void HttpRoutes::readiness(HttpExchange& exchange) const {

@@ -11,10 +11,12 @@ namespace headgate {
 
 inline constexpr std::string_view kAuthPath = "/v1/auth";
 
+class EnvoyService;
+
 // The HTTP routes, as one worker serves them.
 class HttpRoutes {
  public:
-  HttpRoutes(ApiWorker worker, ApiProbes probes);
+  HttpRoutes(ApiWorker worker, ApiProbes probes, EnvoyService& envoy);
 
   // Every route, behind the token.
   void serve_api(HttpExchange& exchange);
@@ -28,6 +30,8 @@ class HttpRoutes {
   void rate_limit(HttpExchange& exchange);
   void metrics(HttpExchange& exchange);
   void readiness(HttpExchange& exchange) const;
+  void envoy_json(HttpExchange& exchange);
+  void envoy_health(HttpExchange& exchange) const;
 
   void answer_check(HttpExchange& exchange, const Decision& decision);
   void answer_gateway(HttpExchange& exchange, const Decision& decision, bool as_403);
@@ -37,6 +41,7 @@ class HttpRoutes {
 
   ApiWorker worker_;
   ApiProbes probes_;
+  EnvoyService& envoy_;
   JsonRequests json_;
   GatewayRequests gateway_;
 };

@@ -15,8 +15,8 @@ json::object describe_descriptor(const EnvoyDescriptor& descriptor) {
     entries.emplace_back(printable(fmt::format("{}={}", key, value)));
   json::object described{{"entries", std::move(entries)}};
   if (const auto& limit = descriptor.limit) {
-    described["limit"] = fmt::format("requests_per_unit:{} unit:{}", limit->requests_per_unit,
-                                     kEnvoyUnitNames[static_cast<std::size_t>(limit->unit)]);
+    described["limit"] =
+        fmt::format("requests_per_unit:{} unit:{}", limit->requests_per_unit, name_of(limit->unit));
   }
   if (descriptor.hits_addend) described["hitsAddend"] = *descriptor.hits_addend;
   return described;

@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "api/check/gateway_request.hpp"
+#include "api/envoy/envoy_json.hpp"
 #include "api/envoy/envoy_protobuf.hpp"
 #include "api/envoy/envoy_translation.hpp"
+#include "limiter/envoy_limiter.hpp"
 
 namespace headgate {
 namespace {
@@ -39,21 +41,39 @@ void EnvoyService::should_rate_limit(GrpcCall& call) {
   const Micros store_timeout = policy.store.timeout;
   Pending& pending = take_pending();
   pending.call = &call;
-  try {
-    decode_envoy_request(call.message, pending.request);
-    decide(pending);
-  } catch (...) {
-    release(pending);
-    throw;
-  }
+  pending.began_at = std::chrono::steady_clock::now();
+  decide(pending, [&] { decode_envoy_request(call.message, pending.request); });
   // Envoy's deadline may be shorter than store.timeout. A call that misses it passes, whatever
   // on_failure says, so an answer goes out while a quarter of the time is left.
   if (pending.call == nullptr || !call.timeout || *call.timeout > 3 * store_timeout) return;
-  pending.answer_by = std::chrono::steady_clock::now() + *call.timeout * 3 / 4;
+  pending.answer_by = pending.began_at + *call.timeout * 3 / 4;
   wake_at(pending.answer_by);
 }
 
-void EnvoyService::decide(Pending& pending) {
+void EnvoyService::serve_json(HttpExchange& exchange) {
+  Pending& pending = take_pending();
+  pending.exchange = &exchange;
+  decide(pending,
+         [&] { parse_envoy_request(exchange.request.body, pending.body, pending.request); });
+}
+
+template <typename Read>
+void EnvoyService::decide(Pending& pending, const Read& read) {
+  const auto answered = [this, &pending](const EnvoyResponse& response) {
+    conclude(pending, response);
+  };
+  try {
+    read();
+    pending.by_rules = worker_.envoy_limiter->check(pending.request, answered);
+    if (!pending.by_rules) decide_by_tiers(pending);
+  } catch (...) {
+    worker_.envoy_limiter->stats().count_service_error();
+    release(pending);
+    throw;
+  }
+}
+
+void EnvoyService::decide_by_tiers(Pending& pending) {
   CheckRequest check;
   try {
     check = check_of_request(pending.request);
@@ -74,7 +94,15 @@ void EnvoyService::conclude(Pending& pending, const EnvoyResponse& response) {
 }
 
 void EnvoyService::answer(Pending& pending, const EnvoyResponse& response) {
+  if (HttpExchange* exchange = std::exchange(pending.exchange, nullptr)) {
+    exchange->response.status = response.over_limit ? 429 : 200;
+    exchange->response.content_type = "application/json";
+    exchange->response.body = serialize_envoy_response(pending.request, response);
+    exchange->finish();
+  }
   if (pending.call == nullptr) return;
+  worker_.envoy_limiter->stats().count_call(
+      std::chrono::round<Micros>(std::chrono::steady_clock::now() - pending.began_at));
   encode_envoy_response(pending.request, response, reply_);
   std::exchange(pending.call, nullptr)->answer(reply_);
 }
@@ -88,6 +116,8 @@ EnvoyService::Pending& EnvoyService::take_pending() {
 
 void EnvoyService::release(Pending& pending) {
   pending.call = nullptr;
+  pending.exchange = nullptr;
+  pending.body = nullptr;
   pending.answer_by = SteadyTime::max();
   std::vector<EnvoyDescriptor>& descriptors = pending.request.descriptors;
   descriptors.clear();
@@ -117,6 +147,8 @@ void EnvoyService::answer_the_late() {
     if (pending.call == nullptr) continue;
     if (pending.answer_by > now) {
       next = std::min(next, pending.answer_by);
+    } else if (pending.by_rules) {
+      answer(pending, worker_.envoy_limiter->undecided(pending.request));
     } else {
       answer(pending, response_of_decision(undecided, pending.request, policy.api.headers));
     }

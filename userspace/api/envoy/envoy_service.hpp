@@ -9,6 +9,7 @@
 #include "api/envoy/grpc_health.hpp"
 #include "model/envoy_call.hpp"
 #include "transport/grpc/grpc.hpp"
+#include "transport/http/http.hpp"
 
 namespace headgate {
 
@@ -18,6 +19,8 @@ class EnvoyService {
   EnvoyService(ApiWorker worker, const ApiProbes& probes);
 
   void serve_grpc(GrpcCall& call);
+  // For POST /json, once the token is checked. Throws RequestError.
+  void serve_json(HttpExchange& exchange);
 
  private:
   using SteadyTime = std::chrono::steady_clock::time_point;
@@ -25,13 +28,20 @@ class EnvoyService {
   // A call until its decision. It is used again, with the memory that it holds.
   struct Pending {
     EnvoyRequest request;
-    GrpcCall* call = nullptr;  // null once answered
+    // One of these two, until it is answered.
+    GrpcCall* call = nullptr;
+    HttpExchange* exchange = nullptr;
+    json::value body;
+    bool by_rules = false;
+    SteadyTime began_at;
     SteadyTime answer_by = SteadyTime::max();
   };
 
   void should_rate_limit(GrpcCall& call);
-  // Throws RequestError, or later calls conclude() once.
-  void decide(Pending& pending);
+  // `read` fills in the request. Throws RequestError, or calls conclude() once, now or later.
+  template <typename Read>
+  void decide(Pending& pending, const Read& read);
+  void decide_by_tiers(Pending& pending);
   void conclude(Pending& pending, const EnvoyResponse& response);
   void answer(Pending& pending, const EnvoyResponse& response);
   Pending& take_pending();

@@ -156,7 +156,8 @@ EnvoyResponse response_of_decision(const Decision& decision, const EnvoyRequest&
     append_refusal_headers(response.header_lines, decision);
     append_cors_headers(response.header_lines, dialects);
     response.header_lines += kProblemTypeLine;
-    if (refusal_status(decision) == 403) response.header_lines += "Headgate-Status: 403\r\n";
+    if (const int http_status = refusal_status(decision); http_status != 429)
+      response.header_lines += fmt::format("Headgate-Status: {}\r\n", http_status);
     append_refusal_body(response.body, decision);
   } else if (status.limit) {
     append_exposed_headers(response.header_lines, dialects);
