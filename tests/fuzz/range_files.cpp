@@ -87,6 +87,25 @@ bool check_block_list(std::string_view bytes) {
   return entries && !entries->empty();
 }
 
+bool check_published_list(std::string_view bytes) {
+  const auto read = [bytes](const ListOptions& options) {
+    return unless_refused([&] {
+      std::vector<Range> ranges;
+      const auto add = [&](const SourceEntry& entry, std::string_view, std::size_t) {
+        if (const auto* range = std::get_if<Range>(&entry)) ranges.push_back(*range);
+      };
+      parse_source_list(bytes, "list.txt", add, options);
+      return ranges;
+    });
+  };
+  const auto all = read({ListUse::kDeny});
+  for (const Range& picked :
+       read({ListUse::kProxies, {"a*"}, {"r"}}).value_or(std::vector<Range>()))
+    require(!all || std::ranges::count(*all, picked) > 0, "a choice adds nothing");
+  const bool allows = read({ListUse::kAllow}).has_value();
+  return check_block_list(bytes) || allows || all;
+}
+
 bool check_range_file(std::string_view bytes) {
   const bool is_list = check_block_list(bytes);
   return check_networks(bytes) || is_list;
@@ -149,6 +168,20 @@ std::string in_tar_archive(const std::string& database) {
 }
 
 }  // namespace
+
+Target published_lists() {
+  return {
+      "published_lists",
+      check_published_list,
+      {R"({"prefixes":[{"ip_prefix":"192.0.2.0/24","region":"r","service":"A"}],"ipv6_prefixes":[]})",
+       R"({"syncToken":"1","prefixes":[{"ipv6Prefix":"2001:db8::/32","service":"a","scope":"r"}]})",
+       R"({"values":[{"name":"a.R","properties":{"region":"r","addressPrefixes":["::1"]}}]})",
+       R"({"result":{"ipv4_cidrs":["192.0.2.0/24"]}})", R"({"addresses":["192.0.2.0/24"]})",
+       R"({"hooks":["192.0.2.0/24"],"api":["::1"],"ssh_keys":["x"]})",
+       "allow 192.0.2.1;\ndeny 192.0.2.0/24; deny ::/1;\nallow all;\n",
+       "deny ::1;\nallow ::/8; # ours\nset_real_ip_from 10.0.0.0/8;\ndeny all;\n"},
+      {"null", "[]", "{}", "\"\"", ",", ";", "\n", "allow ", "deny ", "all", "/0", "ffff:"}};
+}
 
 Target maxmind_databases() {
   const std::string database = small_maxmind_database();

@@ -28,6 +28,7 @@ Target addresses();
 Target forwarding();
 Target paths();
 Target range_files();
+Target published_lists();
 Target log_lines();
 Target captures();
 Target tickets();
@@ -64,6 +65,7 @@ inline std::vector<Target> all_targets() {
           decision_requests(),
           redis_replies(),
           memcached_replies(),
+          published_lists(),
           stored_bytes(),
           history_blocks(),
           grpc_connections(),

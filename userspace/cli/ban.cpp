@@ -5,6 +5,8 @@
 #include "cli/control_client.hpp"
 #include "cli/ssh_session.hpp"
 #include "cli/table.hpp"
+#include "daemon/privileges.hpp"
+#include "geo/parser_process.hpp"
 #include "geo/source_list.hpp"
 
 namespace headgate::cli {
@@ -16,19 +18,6 @@ Prefix target_at(const Location& where, std::string_view text) {
                    "write 203.0.113.7 or 2001:db8::/32; ASNs and countries go in edge.deny");
 }
 
-// "192.0.2.9/8" is more likely a slip than a way to write 192.0.0.0/8.
-void refuse_mistyped_length(std::string_view text) {
-  constexpr int kNarrowestMistypedIpv4 = 96 + 15;
-  constexpr int kNarrowestMistypedIpv6 = 31;
-  const Prefix prefix = parse_prefix(trim(text)).value();
-  if (prefix.length > (prefix.base.is_ipv4() ? kNarrowestMistypedIpv4 : kNarrowestMistypedIpv6) ||
-      parse_address(trim(text.substr(0, text.find('/')))) == prefix.base)
-    return;
-  throw InputError(
-      fmt::format("{} would ban all of {}", quote(text), to_string(prefix)),
-      fmt::format("correct the length, or write {} if you mean it", to_string(prefix)));
-}
-
 std::vector<Prefix> targets_to_ban(const Invocation& invocation) {
   if (invocation.operands.empty() && !invocation.has("file"))
     throw InputError("TARGET is missing", "give an address, a CIDR or --file");
@@ -36,12 +25,18 @@ std::vector<Prefix> targets_to_ban(const Invocation& invocation) {
   targets.reserve(invocation.operands.size());
   for (const std::string& operand : invocation.operands) {
     targets.push_back(target_at({}, operand));
-    refuse_mistyped_length(operand);
+    refuse_mistyped_length(operand, ListUse::kBan);
   }
+  const ListOptions options{ListUse::kBan, invocation.values("service"),
+                            invocation.values("region")};
+  if (!invocation.has("file") && (invocation.has("service") || invocation.has("region")))
+    throw InputError("--service and --region pick from a file", "name it with --file");
+  isolate_parsers(drop_privileges);
   for (const std::string& file : invocation.values("file")) {
-    read_source_list(file, [&](const SourceEntry&, std::string_view text, std::size_t line) {
+    const auto add = [&](const SourceEntry&, std::string_view text, std::size_t line) {
       targets.push_back(target_at({file, line}, text));
-    });
+    };
+    read_source_list(file, add, options);
   }
   return targets;
 }

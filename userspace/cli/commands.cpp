@@ -47,6 +47,8 @@ std::span<const Command> commands() {
        {{"for", 0, "DURATION", "How long, such as 10min. Until lifted if omitted."},
         {"reason", 0, "TEXT", "Why, for whoever lists the bans."},
         {"file", 0, "FILE", "Also ban the addresses and CIDRs in this list."},
+        {"service", 0, "NAME", "Only this service of a cloud's range file."},
+        {"region", 0, "NAME", "Only this region of a cloud's range file."},
         {"force", 0, "", "Go ahead even if it could cut off a host, or much of the internet."},
         {"shorten", 0, "", "Replace a longer ban on the same target."}}},
       {"unban", "TARGET", "Lift a ban.", unban},

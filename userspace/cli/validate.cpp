@@ -1,11 +1,17 @@
 #include <fmt/format.h>
 
+#include <optional>
+
 #include "api/api.hpp"
+#include "base/text.hpp"
 #include "cli/commands.hpp"
 #include "config/load_policy.hpp"
 #include "config/store_places.hpp"
+#include "daemon/data_summary.hpp"
+#include "daemon/privileges.hpp"
 #include "edge/attach/interface.hpp"
 #include "edge/compile/plan.hpp"
+#include "geo/parser_process.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -28,6 +34,7 @@ void check_interfaces(const EdgePolicy& policy, Warnings& warnings) {
 
 void validate(const Invocation& invocation) {
   const auto& config = invocation.paths.config;
+  isolate_parsers(drop_privileges);
   LoadedPolicy loaded = load_policy({config, invocation.values("interface")});
   const Policy& policy = *loaded.policy;
   validate_api(policy.api);
@@ -37,10 +44,16 @@ void validate(const Invocation& invocation) {
         "the file has no settings, and the daemon will not take it in place of one that had; "
         "write {} if the built-in configuration is meant");
   }
+  std::optional<EdgePlan> plan;
+  if (policy.edge.configured) plan.emplace(loaded.policy, loaded.warnings);
+  const DataSummary data = summarize(loaded, plan ? &*plan : nullptr);
   std::size_t ranges = 0;
-  if (policy.edge.configured) {
-    const EdgePlan plan(loaded.policy, loaded.warnings);
-    for (const NetworkFile& file : plan.network_files()) ranges += file.ranges;
+  for (const NetworkFile& file : data.networks->files) ranges += file.ranges;
+  for (const auto& [file, list] : data.list_files) {
+    if (list.entries > 0) continue;
+    loaded.warnings.push_back(fmt::format(
+        "{} is empty, and a daemon that has had entries from it keeps them until `headgate reload`",
+        printable(file.native())));
   }
 
   const json::value result{

@@ -55,6 +55,28 @@ std::string Context::tier(const Value& value, std::string_view name) const {
   return std::string(name);
 }
 
+std::optional<ListFile> Context::list_file(const Value& item) const {
+  const std::string_view list = item.key();
+  ListOptions options{.use = list == "proxies" ? ListUse::kProxies
+                             : list == "allow" ? ListUse::kAllow
+                             : list == "deny"  ? ListUse::kDeny
+                                               : ListUse::kMatch};
+  const auto is_file_key = [](const auto& entry) { return entry.first.is_word("file"); };
+  if (!item.is_mapping() || std::ranges::none_of(item.entries(), is_file_key)) {
+    const auto written = after_prefix(item.text(), "file:");
+    if (!written) return std::nullopt;
+    return ListFile{path(item, *written), options};
+  }
+  const Mapping keys(item, "a list's file", {"file", "service", "region"});
+  for (const auto& [key, names] :
+       {std::pair{"service", &options.services}, {"region", &options.regions}}) {
+    if (const auto given = keys.condition(key))
+      for (const Value& name : given->items(64)) names->emplace_back(name.text());
+  }
+  const Value file = keys.require("file", "write {file: ip-ranges.json, service: NAME}");
+  return ListFile{path(file, file.text()), std::move(options)};
+}
+
 AddressSet Context::addresses(const std::vector<Value>& items) const {
   std::vector<Range> ranges;
   for (const Value& item : items) {
@@ -63,18 +85,22 @@ AddressSet Context::addresses(const std::vector<Value>& items) const {
       throw InputError(place(), fmt::format("{} takes addresses, not {}", item.key(), quote(text)),
                        "ASNs and countries work only in the lists under edge");
     };
-    const auto written = after_prefix(item.text(), "file:");
-    if (!written) {
+    const auto listed = list_file(item);
+    if (!listed) {
       add(item.parse(parse_source_entry), item.text(), [&] { return item.where(); });
       continue;
     }
-    const std::string named = path(item, *written).string();
-    const std::string& bytes =
-        *item.parse([&](std::string_view) { return &files.read(named, kMaxAddressFileBytes); });
-    files.named().lists[named] = parse_source_list(
-        bytes, named, [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
-          add(entry, text, [&] { return Location{.file = named, .line = line}; });
-        });
+    const std::string named = listed->path.string();
+    std::string_view bytes;
+    try {
+      bytes = files.read(named, kMaxAddressFileBytes);
+    } catch (const InputError& error) {
+      item.fail(error.message(), error.hint());
+    }
+    const auto add_row = [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
+      add(entry, text, [&] { return Location{.file = named, .line = line}; });
+    };
+    files.named().lists[named] = parse_source_list(bytes, named, add_row, listed->options);
   }
   return AddressSet(std::move(ranges));
 }

@@ -28,14 +28,14 @@ struct Context {
   // The one line of such a file.
   [[nodiscard]] std::string secret(const Value& value) const;
   [[nodiscard]] std::string tier(const Value& value, std::string_view name) const;
+  // What "file:PATH" or {file: PATH, service: NAMES, region: NAMES} names in a list of addresses.
+  [[nodiscard]] std::optional<ListFile> list_file(const Value& item) const;
   // Addresses, CIDRs, ranges and files of them.
   [[nodiscard]] AddressSet addresses(const std::vector<Value>& items) const;
 };
 
 // What follows a prefix such as "file:", in any letter case.
 std::optional<std::string_view> after_prefix(std::string_view text, std::string_view prefix);
-
-// Digits only.
 
 std::vector<PortRange> read_ports(const Value& list);
 

@@ -24,7 +24,7 @@ struct SourceList {
     Location where;
   };
   std::vector<Written> entries;
-  std::vector<std::filesystem::path> files;
+  std::vector<ListFile> files;
   bool proxies = false;            // from only
   std::vector<std::string> tiers;  // from only: addresses promoted by callers of these
 

@@ -36,6 +36,10 @@ std::string parse_interface_name(std::string_view name) {
 SourceList read_sources(const std::vector<Value>& items, const Context& context) {
   SourceList list;
   for (const Value& item : items) {
+    if (auto file = context.list_file(item)) {
+      list.files.push_back(*std::move(file));
+      continue;
+    }
     const std::string_view text = item.text();
     const auto tier = after_prefix(text, "tier:");
     if ((tier || item.is_word("proxies")) && item.key() != "from")
@@ -44,8 +48,6 @@ SourceList read_sources(const std::vector<Value>& items, const Context& context)
       list.tiers.push_back(context.tier(item, *tier));
     } else if (item.is_word("proxies")) {
       list.proxies = true;
-    } else if (const auto file = after_prefix(text, "file:")) {
-      list.files.push_back(context.path(item, *file));
     } else {
       list.entries.push_back({item.parse(parse_source_entry), std::string(text), item.where()});
       if (parse_prefix(text) == nat64_form({kAllIpv4.first, 96})) {

@@ -59,4 +59,21 @@ SourceEntry parse_source_entry(std::string_view text) {
                    hint_for_entry(text));
 }
 
+// A list is held to what a write that stops early leaves of a length, since feeds do have rows such
+// as "10.1.2.3/8". A ban is held to what a slip of the hand gives too.
+void refuse_mistyped_length(std::string_view text, ListUse use) {
+  const bool is_ban = use == ListUse::kBan;
+  const int longest_ipv4 = 96 + (is_ban ? 15 : 3);
+  const int longest_ipv6 = is_ban ? 31 : 12;
+  text = trim(text);
+  const auto prefix = parse_prefix(text);
+  if (!prefix || prefix->length > (prefix->base.is_ipv4() ? longest_ipv4 : longest_ipv6) ||
+      parse_address(text.substr(0, text.find('/'))) == prefix->base)
+    return;
+  throw InputError(
+      fmt::format("{} looks cut short or mistyped: it would {} all of {}", quote(text),
+                  is_ban ? "ban" : "cover", to_string(*prefix)),
+      fmt::format("correct the length, or write {} if that is meant", to_string(*prefix)));
+}
+
 }  // namespace headgate

@@ -4,13 +4,16 @@
 #include <array>
 #include <boost/json/parse.hpp>
 #include <boost/json/value.hpp>
+#include <optional>
 #include <vector>
 
 #include "base/csv_rows.hpp"
 #include "base/data_file.hpp"
 #include "base/text.hpp"
 #include "geo/fields.hpp"
+#include "geo/nginx_rules.hpp"
 #include "geo/parser_process.hpp"
+#include "geo/provider_ranges.hpp"
 
 namespace headgate {
 namespace {
@@ -63,50 +66,73 @@ std::string entry_of_drop_record(std::string_view line) {
 }
 
 // Spares nearly every row a second parse.
-bool is_vast(const SourceEntry& entry) {
+bool is_wide(const SourceEntry& entry) {
   const auto* range = std::get_if<Range>(&entry);
   return range != nullptr &&
-         range->last.bits - range->first.bits >= Uint128{1} << (range->first.is_ipv4() ? 24 : 112);
+         range->last.bits - range->first.bits >= Uint128{1} << (range->first.is_ipv4() ? 16 : 96);
 }
 
-// "203.0.5.0/2" is what remains of "203.0.5.0/24" when a write stops early, and it means a quarter
-// of IPv4. Nobody writes so wide a network with bits beyond its length.
-void refuse_cut_prefix(std::string_view text) {
-  constexpr int kLongestCutIpv4 = 96 + 3;
-  constexpr int kLongestCutIpv6 = 12;
-  const auto prefix = parse_prefix(text);
-  if (!prefix || prefix->length > (prefix->base.is_ipv4() ? kLongestCutIpv4 : kLongestCutIpv6) ||
-      parse_address(text.substr(0, text.find('/'))) == prefix->base)
-    return;
-  throw InputError(quote(text) + " looks cut short: it would cover all of " + to_string(*prefix),
-                   "download the list again, or write " + to_string(*prefix) + " if that is meant");
+SourceEntry checked_entry(std::string_view text, ListUse use) {
+  const SourceEntry entry = parse_source_entry(text);
+  if (is_wide(entry)) refuse_mistyped_length(text, use);
+  return entry;
 }
 
-ListSummary visit_list_lines(std::string_view bytes, const std::string& file_name,
-                             const SourceVisitor& visit) {
-  ListSummary summary{.ends_within_line = !bytes.ends_with('\n') && !bytes.ends_with('\r')};
+// Adds the place to what `read` throws.
+template <typename Place, typename Read>
+auto read_at(const Place& place, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw InputError(place(), error.message(), error.hint());
+  }
+}
+
+ListSummary visit_list_lines(TextLines lines, const std::string& file_name,
+                             const SourceVisitor& visit, ListUse use) {
+  ListSummary summary;
+  NginxRules nginx(file_name, use);
   std::string text;
-  for (TextLines lines(bytes, file_name); lines.next();) {
+  while (lines.next()) {
     const std::string_view line = trim(lines.text());
-    SourceEntry entry;
-    try {
+    const auto read_line = [&]() -> std::optional<SourceEntry> {
+      if (nginx.add_line(line, lines.number())) return std::nullopt;
       text = line.starts_with('{') ? entry_of_drop_record(line) : entry_of_plain_line(line);
-      if (text.empty() || is_list_header(text)) continue;
-      entry = parse_source_entry(text);
-      if (is_vast(entry)) refuse_cut_prefix(text);
-    } catch (const InputError& error) {
-      throw InputError(lines.location(), error.message(), error.hint());
-    }
-    visit(entry, text, lines.number());
+      if (text.empty() || is_list_header(text)) return std::nullopt;
+      return checked_entry(text, use);
+    };
+    const auto entry = read_at([&] { return lines.location(); }, read_line);
+    if (!entry) continue;
+    visit(*entry, text, lines.number());
     ++summary.entries;
   }
+  nginx.visit([&](std::string_view network, std::size_t line) {
+    visit(parse_source_entry(network), network, line);
+    ++summary.entries;
+  });
   return summary;
 }
 
 ListSummary parse_list_here(std::string_view bytes, const std::string& file_name,
-                            const SourceVisitor& visit) {
-  if (is_gzipped(bytes)) return visit_list_lines(gunzip(bytes, file_name), file_name, visit);
-  return visit_list_lines(bytes, file_name, visit);
+                            const SourceVisitor& visit, const ListOptions& options) {
+  const std::string unpacked = is_gzipped(bytes) ? gunzip(bytes, file_name) : "";
+  if (is_gzipped(bytes)) bytes = unpacked;
+  const TextLines lines(bytes, file_name);
+  const auto whole_file = [&] { return Location{file_name}; };
+  const std::string_view text = trim(without_byte_order_mark(bytes));
+  if (const auto networks =
+          read_at(whole_file, [&] { return read_provider_ranges(text, options); })) {
+    for (const std::string& network : *networks)
+      visit(read_at(whole_file, [&] { return checked_entry(network, options.use); }), network, 0);
+    return {.entries = networks->size()};
+  }
+  if (!options.services.empty() || !options.regions.empty()) {
+    throw InputError(whole_file(), "this list names no services or regions",
+                     "only the JSON files of AWS, Google, Azure and GitHub do");
+  }
+  ListSummary summary = visit_list_lines(lines, file_name, visit, options.use);
+  summary.ends_within_line = !bytes.ends_with('\n') && !bytes.ends_with('\r');
+  return summary;
 }
 
 // An entry as it leaves the parser's process: an ASN or a country if it has one, else its range.
@@ -119,7 +145,7 @@ struct ParsedEntry {
 };
 
 ListSummary parse_list_isolated(std::string_view bytes, const std::string& file_name,
-                                const SourceVisitor& visit) {
+                                const SourceVisitor& visit, const ListOptions& options) {
   const auto parser = [&](ParserStream& stream) {
     std::vector<ParsedEntry> entries;
     std::string texts;
@@ -131,7 +157,8 @@ ListSummary parse_list_isolated(std::string_view bytes, const std::string& file_
       if (const auto* country = std::get_if<Country>(&entry)) parsed.country = *country;
       texts += text;
     };
-    stream.send(std::string(parse_list_here(bytes, file_name, add).ends_within_line ? "cut" : ""));
+    stream.send(
+        std::string(parse_list_here(bytes, file_name, add, options).ends_within_line ? "cut" : ""));
     stream.send(texts);
     stream.send(entries);
   };
@@ -155,13 +182,15 @@ ListSummary parse_list_isolated(std::string_view bytes, const std::string& file_
 
 }  // namespace
 
-void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit) {
-  visit_list_lines(read_data_file(path), path, visit);
+void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit,
+                      const ListOptions& options) {
+  parse_source_list(read_from_disk(path).bytes, path, visit, options);
 }
 
 ListSummary parse_source_list(std::string_view bytes, const std::string& file_name,
-                              const SourceVisitor& visit) {
-  return (parsers_are_isolated() ? parse_list_isolated : parse_list_here)(bytes, file_name, visit);
+                              const SourceVisitor& visit, const ListOptions& options) {
+  const auto parse = parsers_are_isolated() ? parse_list_isolated : parse_list_here;
+  return parse(bytes, file_name, visit, options);
 }
 
 }  // namespace headgate

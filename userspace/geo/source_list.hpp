@@ -8,6 +8,7 @@
 #include <variant>
 
 #include "base/input_error.hpp"
+#include "geo/list_options.hpp"
 #include "geo/network_table.hpp"
 #include "net/address.hpp"
 
@@ -23,6 +24,10 @@ using SourceEntry = std::variant<Range, Asn, Country>;
 // An address, a CIDR, "FIRST-LAST", "AS64500" or "country:AQ". Throws InputError with no place.
 SourceEntry parse_source_entry(std::string_view text);
 
+// Throws InputError with no place if the text is a wide network with bits beyond its length, such
+// as "203.0.5.0/2". Other text passes.
+void refuse_mistyped_length(std::string_view text, ListUse use);
+
 // `text` is the entry as written, for warnings that name it.
 using SourceVisitor =
     std::function<void(const SourceEntry& entry, std::string_view text, std::size_t line)>;
@@ -33,12 +38,13 @@ struct ListSummary {
   bool ends_within_line = false;
 };
 
-// A block list, plain or gzipped: one entry a line with comments, or Spamhaus DROP's JSON lines.
-// Throws InputError.
-void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit);
+// A list, plain or gzipped: one entry a line with comments, Spamhaus DROP's JSON lines, nginx's
+// rules, or a provider's range file. Throws InputError.
+void read_source_list(const std::filesystem::path& path, const SourceVisitor& visit,
+                      const ListOptions& options = {});
 
 // The same for a file's bytes. `file_name` is for messages.
 ListSummary parse_source_list(std::string_view bytes, const std::string& file_name,
-                              const SourceVisitor& visit);
+                              const SourceVisitor& visit, const ListOptions& options = {});
 
 }  // namespace headgate

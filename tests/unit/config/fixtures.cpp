@@ -44,6 +44,7 @@ class Description {
   void add(const Range& range) { add(to_string(range.first) + "-" + to_string(range.last)); }
   void add(const PortRange& ports) { add(fmt::format("{}-{}", ports.first, ports.last)); }
   void add(const SourceList::Written& written) { add(written.text); }
+  void add(const ListFile& file) { add(file.path); }
   void add(const SourceList& list) { line(list.entries, list.files, list.proxies, list.tiers); }
   void add(const SlowDown& slow_down) { line(slow_down.above_share, slow_down.max); }
   void add(const AutoBanPolicy& bans) { line(bans.after, bans.durations, bans.ports); }

@@ -53,7 +53,7 @@ edge:
   EXPECT_EQ(edge.mode, AttachMode::kGeneric);
   EXPECT_EQ(edge.max_sources, 50'000U);
   EXPECT_THAT(edge.networks, ElementsAre("/etc/h/asn.mmdb", "/data/country.csv"));
-  EXPECT_THAT(edge.deny.files, ElementsAre("/etc/h/drop.txt"));
+  EXPECT_THAT(edge.deny.files, ElementsAre(testing::Field(&ListFile::path, "/etc/h/drop.txt")));
   EXPECT_EQ(to_string(edge.deny.entries.at(1).where), "headgate.yaml:7:26");
   EXPECT_THAT(edge.promotion, testing::FieldsAre(5min, 3));
   const EdgeRule& first = edge.rules.at(0);

@@ -53,6 +53,8 @@ PolicyFiles stand_ins(const std::string& yaml, const fs::path& folder) {
       {"key: ", identity.key_pem},
       {", file: ", "the-token-of-an-operator"},
       {"envoy_rules: [", R"({"rules.yaml": "domain: edge"})"},
+      {"{file: ", R"({"prefixes": [{"ip_prefix": "198.51.100.0/24",
+                                    "service": "CLOUDFRONT_ORIGIN_FACING"}]})"},
       {"file:", "198.51.100.0/24"}};
   PolicyFiles files{{"/usr/share/libloc-location/location.db", ""}};
   for (const auto& [marker, bytes] : kinds) {

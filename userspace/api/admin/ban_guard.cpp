@@ -87,7 +87,7 @@ std::optional<std::string> why_ban_is_dangerous(std::span<const Prefix> targets,
     vital.push_back({*requester, "the address that this request comes from"});
   for (const Range& range : store_addresses.ranges()) {
     for (Address address = range.first; address <= range.last; ++address.bits)
-      vital.insert(vital.begin(), {address, "the fleet's Redis"});
+      vital.insert(vital.begin(), {address, "the fleet's Redis or Memcached"});
   }
   for (const auto& [address, role] : vital) {
     const auto target =

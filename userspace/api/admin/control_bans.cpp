@@ -9,6 +9,7 @@
 #include "api/admin/json_fields.hpp"
 #include "base/text.hpp"
 #include "config/quantities.hpp"
+#include "geo/source_list.hpp"
 
 namespace headgate::control_routes {
 namespace {
@@ -18,13 +19,22 @@ Prefix ban_target(std::string_view text) {
   throw HttpError::invalid(quote_unless_secret(text) + " is not an address or a CIDR");
 }
 
+Prefix new_ban_target(std::string_view text) {
+  try {
+    refuse_mistyped_length(text, ListUse::kBan);
+  } catch (const InputError& error) {
+    throw HttpError::invalid(fmt::format("{}; {}", error.message(), error.hint()));
+  }
+  return ban_target(text);
+}
+
 std::vector<Prefix> ban_targets(const JsonFields& fields) {
-  if (!fields.has("targets")) return {ban_target(fields.required_text("target"))};
+  if (!fields.has("targets")) return {new_ban_target(fields.required_text("target"))};
   if (fields.has("target")) throw HttpError::invalid("give target or targets, not both");
   std::vector<Prefix> targets;
   for (const json::value& target : fields.list("targets")) {
     if (!target.is_string()) throw HttpError::invalid("targets must hold strings");
-    targets.push_back(ban_target(target.get_string()));
+    targets.push_back(new_ban_target(target.get_string()));
   }
   std::ranges::sort(targets);
   targets.erase(std::ranges::unique(targets).begin(), targets.end());

@@ -57,10 +57,11 @@ bool write_back(Record& record, const Limit* limit, const Counter& snapshot,
   const bool is_live = held.expires_at > now;
   const bool is_news = at > history.at;
   const bool from_store = origin == kRedis;
-  const bool accounted_for = !is_news || (is_live && held.created_at <= at && at <= held.at);
+  const bool accounted_for = from_store && is_live && held.created_at <= at && at <= held.at;
+  const bool is_outdated = !is_news && origin != kMemoryStore && origin != kBackup;
   // A host whose clock is ahead may have begun the next window already.
   const bool has_ended = snapshot.state.expires_at <= (is_live ? std::max(now, held.at) : now);
-  if (has_ended || (from_store && accounted_for) || was_reset_since(record, as_of)) return false;
+  if (has_ended || accounted_for || is_outdated || was_reset_since(record, as_of)) return false;
 
   if (origin != kBackup && is_news && is_live && at < held.created_at && limit->count > 0) {
     add_lost_use(record, *limit, snapshot, from_store, now);

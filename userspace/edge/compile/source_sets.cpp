@@ -78,11 +78,12 @@ class SourceResolver {
     };
     for (const auto& written : list.entries)
       add(written.entry, written.text, [&] { return written.where; });
-    for (const auto& file : list.files) {
-      files_[file] = parse_source_list(
-          read_(file).bytes, file, [&](const SourceEntry& entry, std::string_view text, auto line) {
-            add(entry, text, [&] { return Location{.file = file.string(), .line = line}; });
-          });
+    for (const ListFile& file : list.files) {
+      const auto add_row = [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
+        add(entry, text, [&] { return Location{.file = file.path.string(), .line = line}; });
+      };
+      files_[file.path] =
+          parse_source_list(read_(file.path).bytes, file.path, add_row, file.options);
     }
     names_asns_ |= resolver.names_asns();
     names_countries_ |= resolver.names_countries();
