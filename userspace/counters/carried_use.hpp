@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 #include "algorithms/live_counter.hpp"
@@ -13,6 +14,20 @@ inline constexpr std::string_view kFormerSubjectPrefix = "user:";
 
 // The id under which that use is set aside, once the subject's own counter moves on.
 inline std::uint64_t former_use_id(std::uint64_t counter_id) { return counter_id + (16ULL << 56); }
+
+// What the counters of one quota go by, beside their callers.
+struct QuotaKey {
+  std::uint64_t counter_id = 0;
+  std::string total_subject;  // of a limit per total, since that holds a name too
+  bool operator==(const QuotaKey&) const = default;
+};
+
+struct QuotaRename {
+  QuotaKey from;
+  QuotaKey to;
+  Instant until;                // when the last use under the old name ends
+  bool from_is_in_use = false;  // by another limit, which shared its counters
+};
 
 struct CarriedUse {
   // The values are stored, and write_back.lua knows them.

@@ -98,6 +98,9 @@ void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& w
     case LogEntry::kWrite:
       restore_fallback_entry(kind, block, fallback_, now);
       break;
+    case LogEntry::kUnsharedMove:
+      has_unshared_move_ = true;
+      break;
     case LogEntry::kFleetLeft:
       if (fallback_ != nullptr) fallback_->discard();
       break;
@@ -110,6 +113,7 @@ void CounterSaver::restore_header(std::string_view& block, Writer& writer) {
   counters_.table.secret = unpack<HashSecret>(block);
   counters_.tickets.forget_through(unpack_instant(block));
   writer.fleet.clear();
+  has_unshared_move_ = false;
   if (writer.is_first_release) return;
   writer.fleet = unpack_string(block);
   counters_.retired.forget_ended_by(Instant::max());
@@ -122,6 +126,7 @@ void CounterSaver::restore_header(std::string_view& block, Writer& writer) {
 void CounterSaver::take_over_from(const Writer& writer) {
   const bool moves_to_redis = writer.fleet.empty() && !fleet_.empty();
   if (writer.is_first_release || moves_to_redis) {
+    if (moves_to_redis && writer.last_expiry > counters_.now()) has_unshared_move_ = true;
     counters_.retired.add({.secret = std::exchange(counters_.table.secret, random_hash_secret()),
                            .until = writer.last_expiry,
                            .of_first_release = writer.is_first_release});
@@ -228,6 +233,7 @@ std::string CounterSaver::header() const {
   const std::vector<RetiredSecret> secrets = counters_.retired.secrets();
   pack(entry, static_cast<std::uint32_t>(secrets.size()));
   for (const RetiredSecret& retired : secrets) pack_retired_secret(entry, retired);
+  if (has_unshared_move_) pack(entry, LogEntry::kUnsharedMove);
   return entry;
 }
 

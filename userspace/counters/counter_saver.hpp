@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -26,6 +27,9 @@ class CounterSaver {
   void save();
   // Voids what the log holds for Redis.
   void note_fleet_left();
+  // From a move out of the memory store, also over restarts, until note_move_shared().
+  [[nodiscard]] bool has_unshared_move() const { return has_unshared_move_; }
+  void note_move_shared() { has_unshared_move_ = false; }
 
  private:
   // Appends all that is live again, shard by shard, and then drops what came before.
@@ -66,6 +70,7 @@ class CounterSaver {
   std::size_t live_bytes_ = 0;  // as of the last rewrite
   std::optional<Rewrite> rewrite_;
   std::string saved_header_;
+  std::atomic<bool> has_unshared_move_ = false;
 };
 
 }  // namespace headgate

@@ -1,6 +1,9 @@
 #include "counters/counters.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <optional>
+#include <stdexcept>
 #include <utility>
 
 #include "counters/counter_saver.hpp"
@@ -11,6 +14,7 @@
 #include "counters/quota_backup.hpp"
 #include "counters/redis/redis_backup.hpp"
 #include "counters/redis/redis_counters.hpp"
+#include "counters/rename_tracker.hpp"
 
 namespace headgate {
 
@@ -20,8 +24,19 @@ struct Counters::State {
   std::optional<memcached::SharedState> memcached;
   FallbackState* fallback = nullptr;  // of the remote store, if there is one
   std::optional<CounterSaver> saver;
+  std::optional<RenameTracker> renames;
 
   MemoryCounters& local() { return fallback != nullptr ? fallback->local : *memory; }
+
+  void share_move() {
+    if (!redis || !saver || !saver->has_unshared_move() || !redis->fallback.health.is_up()) return;
+    try {
+      share_moved_quotas(*redis);
+      saver->note_move_shared();
+    } catch (const std::runtime_error& error) {
+      spdlog::debug("cannot share this host's earlier quotas yet: {}", error.what());
+    }
+  }
 };
 
 Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clock,
@@ -42,6 +57,8 @@ Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clo
       break;
   }
   if (database != nullptr) state_->saver.emplace(state_->local(), state_->fallback, *database);
+  state_->renames.emplace(state_->local(), state_->fallback,
+                          state_->redis ? &*state_->redis : nullptr, database);
 }
 
 Counters::~Counters() = default;
@@ -56,8 +73,12 @@ std::unique_ptr<CounterStore> Counters::store_for(EventLoop& loop) {
 void Counters::save() {
   state_->local().sweep();
   if (state_->fallback != nullptr) state_->fallback->known.sweep(state_->local().now());
+  state_->renames->retry();
+  state_->share_move();
   if (state_->saver) state_->saver->save();
 }
+
+Warnings Counters::follow_renames(const Policy& policy) { return state_->renames->follow(policy); }
 
 std::string Counters::export_quotas() {
   QuotaBackupWriter writer;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/event_loop.hpp"
+#include "base/input_error.hpp"
 #include "config/policy.hpp"
 #include "counters/health.hpp"
 #include "model/counter_store.hpp"
@@ -31,6 +32,10 @@ class Counters {
   // Frees expired counters, and writes the quotas that have changed to the database. Called every
   // second or two, and at exit.
   void save();
+
+  // To be called before each policy comes into force. A quota that it renames keeps its use. Warns
+  // of counters that may have been renamed and start empty.
+  Warnings follow_renames(const Policy& policy);
 
   // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
   // the store is down.

@@ -27,6 +27,7 @@ enum class LogEntry : char {
   kPendingCharges = 'd',
   kWrite = 's',
   kFleetLeft = 'z',
+  kUnsharedMove = 'm',
   // Only in a backup.
   kSecret = 'k',
   kNamedCounter = 'n',

@@ -30,6 +30,18 @@ std::string_view entries_of_backup(std::string_view bytes) {
   return summed.substr(kQuotaBackupStart.size());
 }
 
+void add_hashed_quotas(std::string_view bytes, MemoryCounters& counters, bool is_restore) {
+  const Instant now = counters.now();
+  const auto add_secret = [&](RetiredSecret secret) {
+    if (is_restore) secret.restored_at = now;
+    if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
+  };
+  const auto raise = [&counters](const HashedCounter& hashed) {
+    counters.table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
+  };
+  read_quota_backup(bytes, {.secret = add_secret, .hashed = raise});
+}
+
 }  // namespace
 
 QuotaBackupWriter::QuotaBackupWriter() : bytes_(kQuotaBackupStart) {}
@@ -47,10 +59,16 @@ void QuotaBackupWriter::add_table(const MemoryCounters& counters, bool in_use) {
   counters.table.for_each_shard(
       [&](const CounterTable& shard) { shard.visit_durable(Durability::kNew, add); });
   if (in_use) secrets.push_back({.secret = counters.table.secret, .until = until});
-  for (const RetiredSecret& secret : secrets) {
-    pack(bytes_, LogEntry::kSecret);
-    pack_retired_secret(bytes_, secret);
-  }
+  for (const RetiredSecret& secret : secrets) add_secret(secret);
+}
+
+void QuotaBackupWriter::add_hashed(const HashedCounter& hashed) {
+  pack_counter_entry(bytes_, hashed.key, hashed.counter, hashed.rank);
+}
+
+void QuotaBackupWriter::add_secret(const RetiredSecret& secret) {
+  pack(bytes_, LogEntry::kSecret);
+  pack_retired_secret(bytes_, secret);
 }
 
 void QuotaBackupWriter::add_named(std::string_view subject, const StoredCounter& quota) {
@@ -85,15 +103,11 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit) 
 }
 
 void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
-  const Instant now = counters.now();
-  const auto add_secret = [&](RetiredSecret secret) {
-    secret.restored_at = now;
-    if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
-  };
-  const auto raise = [&counters](const HashedCounter& hashed) {
-    counters.table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
-  };
-  read_quota_backup(bytes, {.secret = add_secret, .hashed = raise});
+  add_hashed_quotas(bytes, counters, /*is_restore=*/true);
+}
+
+void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
+  add_hashed_quotas(bytes, counters, /*is_restore=*/false);
 }
 
 // They wait under a retired secret like the others, since that is where former use is looked for.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -19,6 +20,9 @@ class QuotaBackupWriter {
   // With `in_use` false, only for the sake of what waits there under retired secrets.
   void add_table(const MemoryCounters& counters, bool in_use);
   void add_named(std::string_view subject, const StoredCounter& quota);
+  void add_hashed(const HashedCounter& hashed);
+  void add_secret(const RetiredSecret& secret);
+  [[nodiscard]] std::size_t size() const { return bytes_.size(); }
   [[nodiscard]] std::string finish() &&;
 
  private:
@@ -35,6 +39,8 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
 
 // Each of these quotas is carried over when its subject is next seen.
 void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
+// The same, but their secrets keep the instant of restore that they have.
+void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
 void restore_named_quotas(std::string_view bytes, MemoryCounters& counters);
 
 }  // namespace headgate

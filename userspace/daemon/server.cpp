@@ -115,6 +115,7 @@ void Server::start() {
   // Only now, since the fleet may have moved the keys of a tier while this host was away.
   log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
   save_tiers_for_next_run(database_, *policy_.get());
+  log_warnings(counters_.follow_renames(*policy_.get()));
   restorer_.tick();
   key_sets_.follow(policy_.get()->api.jwt);
   key_sets_.start();
@@ -253,6 +254,8 @@ Warnings Server::reload() {
     reloads_.last_was_refused = true;
     throw;
   }
+  for (std::string& warning : counters_.follow_renames(*loaded.policy))
+    loaded.warnings.push_back(std::move(warning));
   switch_to(loaded.policy);
   save_tiers_for_next_run(database_, *loaded.policy);
   check_on_edge();

@@ -48,6 +48,30 @@ TEST_F(Move, UseInTheFleetSinceThenComesOnTopAndAResetHolds) {
   EXPECT_EQ(host->peek(month, "key:b").remaining, 20);
 }
 
+TEST_F(Move, AnotherHostThatSeesTheSubjectFirstHasItsUse) {
+  const Limit month = monthly(20);
+  restart({});
+  for (int user = 0; user < 3000; ++user)
+    host->charge({on(month, 15, "user:" + std::to_string(user))});
+  const std::string backup = host->counters().export_quotas();
+  const auto expect_use_in = [&](Host& at) {
+    ASSERT_TRUE(at.eventually([&] { return at.counters().health().local_counters >= 3000; }));
+    EXPECT_EQ(at.admit(20, {on(month, 1, "user:7")}), 5);
+    EXPECT_EQ(at.admit(2, {on(month, 1, "user:2999")}), 2);
+  };
+  begin_outage();
+  restart(policy);
+  restart(policy);
+  end_outage();
+  host->counters().save();
+  expect_use_in(*other);
+  EXPECT_EQ(host->peek(month, "user:2999").remaining, 3) << "it counts once";
+
+  const StorePolicy elsewhere = policy_for(server->policy());
+  Host(elsewhere, clock()).counters().import_quotas(backup);
+  expect_use_in(other.emplace(elsewhere, clock()));
+}
+
 TEST_F(Move, QuotasHoldThoughRedisIsAwayAtFirst) {
   const Limit month = monthly(20);
   restart({});

@@ -52,6 +52,11 @@ void RemoteHealth::suspend(const std::string& reason) {
 
 void RemoteHealth::resume() { suspended_ = false; }
 
+bool RemoteHealth::is_up() const {
+  const std::lock_guard lock(mutex_);
+  return !failure_ && !suspended_;
+}
+
 void RemoteHealth::report(CountersHealth& health) const {
   const std::lock_guard lock(mutex_);
   health.eviction_policy = eviction_policy_;

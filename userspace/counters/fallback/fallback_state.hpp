@@ -33,6 +33,7 @@ class RemoteHealth {
   void resume();
   // Takes no lock.
   [[nodiscard]] bool suspended() const { return suspended_.load(); }
+  [[nodiscard]] bool is_up() const;
   void report(CountersHealth& health) const;
 
  private:

@@ -6,8 +6,9 @@
 namespace headgate {
 namespace {
 
-// A node of the map, a bucket and a slot, with spare capacity and the allocator's overhead.
-constexpr std::size_t kBytesPerKnownSubject = 176;
+// An entry but for its quota, its place in the set and a slot, with spare capacity and the
+// allocator's overhead.
+constexpr std::size_t kBytesPerKnownSubject = 128;
 constexpr std::size_t kEvictionCandidates = 32;
 // Replies reach the threads in any order. A larger difference is a step of the clock.
 constexpr Micros kLongestReordering = std::chrono::seconds(5);
@@ -24,27 +25,28 @@ auto* find_known_quota(Quotas& quotas, const Limit& limit) {
 KnownQuotas::KnownQuotas(std::size_t max_bytes, LimitCopies& limits)
     : max_shard_bytes_(max_bytes / kShards), limits_(limits) {}
 
-// The map uses the low bits.
 std::size_t KnownQuotas::shard_index(std::string_view subject) {
-  return (TextHash()(subject) >> 48) % kShards;
+  return (BySubject()(subject) >> 48) % kShards;
+}
+
+KnownQuotas::Entry* KnownQuotas::Shard::find(std::string_view subject) const {
+  const auto found = entries.find(subject);
+  return found == entries.end() ? nullptr : *found;
 }
 
 KnownQuotas::Entry& KnownQuotas::Shard::entry_for(std::string_view subject) {
-  auto found = entries.find(subject);
-  if (found == entries.end()) {
-    found = entries.emplace(subject, Entry{.position = slots.size()}).first;
-    slots.push_back({.entry = &*found});
-  }
-  return found->second;
+  if (Entry* found = find(subject)) return *found;
+  auto entry =
+      std::make_unique<Entry>(Entry{.subject = std::string(subject), .position = slots.size()});
+  return **entries.insert(slots.emplace_back(Slot{std::move(entry)}).entry.get()).first;
 }
 
 void KnownQuotas::Shard::remove(std::size_t position) {
   bytes -= slots[position].bytes;
-  const auto removed = entries.find(slots[position].entry->first);
-  slots[position] = slots.back();
-  slots[position].entry->second.position = position;
+  entries.erase(slots[position].entry.get());
+  std::swap(slots[position], slots.back());
+  slots[position].entry->position = position;
   slots.pop_back();
-  entries.erase(removed);
 }
 
 KnownQuota& KnownQuotas::quota_in(Entry& entry, const Limit& limit) {
@@ -58,7 +60,7 @@ KnownQuota& KnownQuotas::quota_in(Entry& entry, const Limit& limit) {
 
 void KnownQuotas::note_change(Shard& shard, const Entry& entry) {
   Slot& slot = shard.slots[entry.position];
-  std::size_t bytes = kBytesPerKnownSubject + slot.entry->first.size() +
+  std::size_t bytes = kBytesPerKnownSubject + entry.subject.size() +
                       (2 * entry.quotas.size() - 1) * sizeof(KnownQuota);
   slot.expires_at = {};
   const auto include = [&](const Counter& counter) {
@@ -85,15 +87,15 @@ void KnownQuotas::note_change(Shard& shard, const Entry& entry) {
 KnownQuotas::Quotas KnownQuotas::find(std::string_view subject) const {
   const Shard& shard = shards_[shard_index(subject)];
   const std::lock_guard lock(shard.mutex);
-  const auto found = shard.entries.find(subject);
-  return found == shard.entries.end() ? Quotas() : found->second.quotas;
+  const Entry* found = shard.find(subject);
+  return found == nullptr ? Quotas() : found->quotas;
 }
 
 bool KnownQuotas::has(std::string_view subject, const Limit& limit) const {
   const Shard& shard = shards_[shard_index(subject)];
   const std::lock_guard lock(shard.mutex);
-  const auto found = shard.entries.find(subject);
-  return found != shard.entries.end() && find_known_quota(found->second.quotas, limit) != nullptr;
+  const Entry* found = shard.find(subject);
+  return found != nullptr && find_known_quota(found->quotas, limit) != nullptr;
 }
 
 bool KnownQuotas::update(std::string_view subject, const Limit& limit, const Counter& counter,
@@ -129,9 +131,9 @@ void KnownQuotas::add_carried(std::string_view subject, const Limit& limit, cons
 bool KnownQuotas::is_former_use_read(std::string_view subject, const Limit& limit) const {
   const Shard& shard = shards_[shard_index(subject)];
   const std::lock_guard lock(shard.mutex);
-  const auto found = shard.entries.find(subject);
-  if (found == shard.entries.end()) return false;
-  const KnownQuota* quota = find_known_quota(found->second.quotas, limit);
+  const Entry* found = shard.find(subject);
+  if (found == nullptr) return false;
+  const KnownQuota* quota = find_known_quota(found->quotas, limit);
   return quota != nullptr && quota->former_use_read;
 }
 
@@ -143,13 +145,22 @@ void KnownQuotas::note_former_use_read(std::string_view subject, const Limit& li
   note_change(shard, entry);
 }
 
+void KnownQuotas::forget_former_reads() {
+  for (Shard& shard : shards_) {
+    const std::lock_guard lock(shard.mutex);
+    for (const Slot& slot : shard.slots) {
+      for (KnownQuota& quota : slot.entry->quotas) quota.former_use_read = false;
+    }
+  }
+}
+
 std::vector<std::string> KnownQuotas::next_subjects(Cursor& cursor, std::size_t at_most) const {
   std::vector<std::string> subjects;
   for (; cursor.shard < kShards; cursor = {cursor.shard + 1, 0}) {
     const Shard& shard = shards_[cursor.shard];
     const std::lock_guard lock(shard.mutex);
     while (cursor.position < shard.slots.size() && subjects.size() < at_most)
-      subjects.push_back(shard.slots[cursor.position++].entry->first);
+      subjects.push_back(shard.slots[cursor.position++].entry->subject);
     if (subjects.size() == at_most) return subjects;
   }
   cursor = {};
@@ -169,15 +180,15 @@ void KnownQuotas::take_changes(std::size_t shard, const Visitor& visit) {
   const std::lock_guard lock(shards_[shard].mutex);
   for (Slot& slot : shards_[shard].slots) {
     if (std::exchange(slot.saved, true)) continue;
-    const Quotas& quotas = slot.entry->second.quotas;
-    visit(slot.entry->first, {quotas.data(), quotas.size()});
+    const Quotas& quotas = slot.entry->quotas;
+    visit(slot.entry->subject, {quotas.data(), quotas.size()});
   }
 }
 
 void KnownQuotas::visit_all(std::size_t shard, const Visitor& visit) const {
   const std::lock_guard lock(shards_[shard].mutex);
-  for (const auto& [subject, entry] : shards_[shard].entries)
-    visit(subject, {entry.quotas.data(), entry.quotas.size()});
+  for (const Slot& slot : shards_[shard].slots)
+    visit(slot.entry->subject, {slot.entry->quotas.data(), slot.entry->quotas.size()});
 }
 
 void KnownQuotas::restore(std::string_view subject, Quotas quotas, Instant now) {

@@ -4,14 +4,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include <boost/container/small_vector.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 
 #include "counters/carried_use.hpp"
 #include "counters/fallback/limit_copies.hpp"
@@ -54,6 +55,8 @@ class KnownQuotas {
   void add_carried(std::string_view subject, const Limit& limit, const CarriedUse& use);
   [[nodiscard]] bool is_former_use_read(std::string_view subject, const Limit& limit) const;
   void note_former_use_read(std::string_view subject, const Limit& limit);
+  // For when there may be more to read.
+  void forget_former_reads();
 
   // Fewer than asked for only at the end of a round, and then the cursor starts again.
   std::vector<std::string> next_subjects(Cursor& cursor, std::size_t at_most) const;
@@ -71,16 +74,23 @@ class KnownQuotas {
 
  private:
   struct Entry {
+    std::string subject;
     Quotas quotas;
     std::size_t position = 0;  // of its slot
   };
-  struct TextHash : std::hash<std::string_view> {
+  // Lets a set of entries be searched by subject.
+  struct BySubject {
     using is_transparent = void;  // NOLINT(readability-identifier-naming)
+    static std::string_view text(std::string_view subject) { return subject; }
+    static std::string_view text(const Entry* entry) { return entry->subject; }
+    std::size_t operator()(const auto& one) const {
+      return std::hash<std::string_view>()(text(one));
+    }
+    bool operator()(const auto& one, const auto& other) const { return text(one) == text(other); }
   };
-  using Entries = std::unordered_map<std::string, Entry, TextHash, std::equal_to<>>;
   // What saving, sweeping and eviction look at, side by side.
   struct Slot {
-    Entries::value_type* entry = nullptr;
+    std::unique_ptr<Entry> entry;
     Instant expires_at;
     std::uint32_t bytes = 0;
     Rank rank = 0;
@@ -88,11 +98,13 @@ class KnownQuotas {
   };
   struct alignas(64) Shard {
     mutable std::mutex mutex;
-    Entries entries;
+    boost::unordered_flat_set<Entry*, BySubject, BySubject> entries;
     std::vector<Slot> slots;
     std::size_t bytes = 0;
     std::size_t hand = 0;  // goes round the slots, for eviction
 
+    // Null if absent.
+    [[nodiscard]] Entry* find(std::string_view subject) const;
     Entry& entry_for(std::string_view subject);
     void remove(std::size_t position);
   };

@@ -36,6 +36,12 @@ void update_cache(const ShardedTable& cache, const Limit& limit, std::string_vie
 bool find_refusal(const ShardedTable& cache, const ChargeRequest& request, ChargeResult& result) {
   if (request.dry_run || request.reported) return false;
   ShardedTable::Lock lock(cache, request.charges, request.idempotency_key);
+  // The counters' own entries serve update_cache(), once the store has answered.
+  for (const CounterKey& key : lock.keys) lock.table_of(key).prefetch_chain(key_of_refusal(key));
+  for (const CounterKey& key : lock.keys) {
+    lock.table_of(key).prefetch_entry(key_of_refusal(key));
+    lock.table_of(key).prefetch_entry(key);
+  }
   const auto still_refuses = [&](const Charge& charge, const CounterKey& key) {
     const CounterState* note = lock.table_of(key).find(key_of_refusal(key));
     if (note == nullptr || note->used == 0 || charge.limit->shadow ||

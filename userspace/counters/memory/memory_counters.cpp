@@ -102,9 +102,7 @@ SettlementResult::Outcome MemoryCounters::settle(const Settlement& settlement) {
 }
 
 void MemoryCounters::reset(const ChargeRequest& request) const {
-  Instant carried_until;
-  for (const RetiredSecret& secret : retired.secrets())
-    carried_until = std::max(carried_until, secret.until);
+  const Instant carried_until = retired.until();
   const ShardedTable::Lock lock(table, request.charges, {});
   for (std::size_t index = 0; index < lock.keys.size(); ++index) {
     const Limit& limit = *request.charges[index].limit;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <utility>
 
 namespace headgate {
 
@@ -25,7 +26,40 @@ void RetiredQuotas::add(const RetiredSecret& added) {
 void RetiredQuotas::forget_ended_by(Instant at) {
   const std::lock_guard lock(mutex_);
   std::erase_if(retired_, [at](const RetiredSecret& retired) { return retired.until <= at; });
-  any_ = !retired_.empty();
+  // Renames belong to the configuration, and so outlast a clearing of the counters.
+  std::erase_if(renames_,
+                [now = table_.now()](const QuotaRename& rename) { return rename.until <= now; });
+  any_ = !retired_.empty() || !renames_.empty();
+}
+
+Instant RetiredQuotas::until() const {
+  const std::shared_lock lock(mutex_);
+  Instant last;
+  for (const RetiredSecret& retired : retired_) last = std::max(last, retired.until);
+  for (const QuotaRename& rename : renames_) last = std::max(last, rename.until);
+  return last;
+}
+
+void RetiredQuotas::set_renames(std::vector<QuotaRename> renames) {
+  const std::lock_guard lock(mutex_);
+  renames_ = std::move(renames);
+  any_ = !retired_.empty() || !renames_.empty();
+}
+
+std::vector<RetiredQuotas::OldCounter> RetiredQuotas::old_counters(const Limit& limit,
+                                                                   std::string_view subject) const {
+  std::vector<OldCounter> counters;
+  if (!any()) return counters;
+  const std::shared_lock lock(mutex_);
+  for (const auto& [from, to, until, from_is_in_use] : renames_) {
+    if (to.counter_id != limit.counter_id) continue;
+    if (to.total_subject.empty()) {
+      counters.push_back({from.counter_id, std::string(subject), from_is_in_use});
+    } else if (to.total_subject == subject) {
+      counters.push_back({from.counter_id, from.total_subject, from_is_in_use});
+    }
+  }
+  return counters;
 }
 
 RetiredQuotas::Found RetiredQuotas::find_live(const CounterKey& key) const {
@@ -42,28 +76,45 @@ RetiredQuotas::Found RetiredQuotas::find_live(const CounterKey& key) const {
 void RetiredQuotas::carry_over(const Limit& limit, std::string_view subject,
                                std::string_view former_subject, const UseFound& also) const {
   if (!any() || !is_quota(limit)) return;
+  const std::vector<OldCounter> renamed = old_counters(limit, subject);
   const std::shared_lock lock(mutex_);
-  for (const RetiredSecret& retired : retired_) carry_over_own(limit, subject, retired, also);
+  for (const RetiredSecret& retired : retired_) {
+    carry_over_own(limit.counter_id, subject, retired, also);
+    for (const OldCounter& old : renamed) carry_over_own(old.id, old.subject, retired, also);
+  }
+  for (const OldCounter& old : renamed)
+    carry_over_renamed(table_.key_of(subject, limit.counter_id), old, also);
   if (!former_subject.empty()) carry_over_former(limit, subject, former_subject, also);
 }
 
 // The old entry goes last, so that another thread finds the use in one place or the other.
-void RetiredQuotas::carry_over_own(const Limit& limit, std::string_view subject,
+void RetiredQuotas::carry_over_own(std::uint64_t counter_id, std::string_view subject,
                                    const RetiredSecret& retired, const UseFound& also) const {
   const CounterKey old_subject = hash_text(retired.secret, subject);
-  const CounterKey old_key = key_of_counter(old_subject, limit.counter_id);
+  const CounterKey old_key = key_of_counter(old_subject, counter_id);
   const Found found = find_live(old_key);
   if (!found) return;
-  table_.raise(table_.key_of(subject, limit.counter_id), found.counter, found.rank);
+  table_.raise(table_.key_of(subject, counter_id), found.counter, found.rank);
   if (retired.of_first_release && subject.starts_with(kFormerSubjectPrefix))
-    table_.raise(key_of_counter(old_subject, former_use_id(limit.counter_id)), found.counter,
-                 found.rank);
+    table_.raise(key_of_counter(old_subject, former_use_id(counter_id)), found.counter, found.rank);
   if (also && retired.restored_at == Instant()) {
     also({found.counter, CarriedUse::Origin::kMemoryStore, found.counter.state.at});
   } else if (also) {
     also({found.counter, CarriedUse::Origin::kBackup, retired.restored_at});
   }
   table_.with_shard_of(old_key, [&](CounterTable& table) { table.erase(old_key); });
+}
+
+// A counter that another limit goes on using is copied, so only into one that has yet to start.
+void RetiredQuotas::carry_over_renamed(const CounterKey& key, const OldCounter& old,
+                                       const UseFound& also) const {
+  const CounterKey old_key = table_.key_of(old.subject, old.id);
+  const Found found = find_live(old_key);
+  if (!found || (old.is_in_use && (find_live(key) || find_live(key_of_reset(key))))) return;
+  table_.raise(key, found.counter, found.rank);
+  if (also) also({found.counter, CarriedUse::Origin::kOldName, found.counter.state.at});
+  if (!old.is_in_use)
+    table_.with_shard_of(old_key, [&](CounterTable& table) { table.erase(old_key); });
 }
 
 // The former use stays, since other tenants may have a user of that name.

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <functional>
 #include <shared_mutex>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -11,7 +13,7 @@
 
 namespace headgate {
 
-// Finds the quotas that wait in the table under retired secrets. Any thread may call.
+// Finds the quotas that wait in the table under retired secrets or old names. Any thread may call.
 class RetiredQuotas {
  public:
   using UseFound = std::function<void(const CarriedUse&)>;
@@ -23,6 +25,18 @@ class RetiredQuotas {
   [[nodiscard]] std::vector<RetiredSecret> secrets() const;
   void add(const RetiredSecret& added);
   void forget_ended_by(Instant at);
+  // When the last of them ends.
+  [[nodiscard]] Instant until() const;
+
+  // A counter that holds a quota's use under an old name.
+  struct OldCounter {
+    std::uint64_t id = 0;
+    std::string subject;
+    bool is_in_use = false;
+  };
+  void set_renames(std::vector<QuotaRename> renames);
+  [[nodiscard]] std::vector<OldCounter> old_counters(const Limit& limit,
+                                                     std::string_view subject) const;
 
   // Moves what waits for this quota, or for its former subject if that is not empty, into the
   // counter. `also`, if given, is told of each.
@@ -37,14 +51,16 @@ class RetiredQuotas {
   };
 
   [[nodiscard]] Found find_live(const CounterKey& key) const;
-  void carry_over_own(const Limit& limit, std::string_view subject, const RetiredSecret& retired,
-                      const UseFound& also) const;
+  void carry_over_own(std::uint64_t counter_id, std::string_view subject,
+                      const RetiredSecret& retired, const UseFound& also) const;
+  void carry_over_renamed(const CounterKey& key, const OldCounter& old, const UseFound& also) const;
   void carry_over_former(const Limit& limit, std::string_view subject,
                          std::string_view former_subject, const UseFound& also) const;
 
   const ShardedTable& table_;
   mutable std::shared_mutex mutex_;
   std::vector<RetiredSecret> retired_;
+  std::vector<QuotaRename> renames_;
   std::atomic<bool> any_ = false;
 };
 

@@ -8,8 +8,9 @@
 --   ARGV[4]  the host's clocks, packed
 --   ARGV[5]  the lists of items that lone charges share, packed
 --   ARGV[6]  the lone charges, packed
---   Reply    {time, {an outcome for each operation, then for each lone charge},
---             {each key's earlier value}, quotas written back, Redis's own time}
+--   Reply    {time, {an outcome for each operation}, {each key's earlier value},
+--             quotas written back, Redis's own time,
+--             the sum over the lone charges of key times outcome, by which the host checks its own}
 --
 -- A lone charge has no marker, and one subject that nothing else in the batch touches. Most charges
 -- are such, and most of their time would go into reading arguments and making tables.
@@ -20,8 +21,8 @@ local HEAD = '<BHHH' -- verb, times, marker's key or 0, items
 local MARKING = '<dHc0' -- after a head with a marker: its life or its end, and the sender's name
 local SETTLING = '<dHH' -- then, to adjust: the instant of the charge, a bitmap's key or 0, the bit
 local ITEM = '<HHdd' -- key, limit, amount; and a refund's receipt or a charge's condition
--- Key, times, its first shared item, items; the counter id and `at` of its only snapshot, or else 0
--- for `at`; and the bytes of its snapshots, which follow.
+-- Key, times, its first shared item, items; the counter id and `at` of its only snapshot, or else
+-- zeros; and the bytes of its snapshots, which follow.
 local LONE_CHARGE = '<HHHHc8dI4'
 local ITEM_BYTES = 20
 local REPEAT_MARKER = '<dBd' -- its end, repeats, the instant of the charge; the ticket, the receipts
@@ -34,15 +35,8 @@ local TICKET_MARKER_LIFE = 60e6
 
 local program, position = ARGV[2], 1
 local markers = {}
-local shared_items, shared_position, lone_records = {}, nil, nil
 
 local function next_item()
-  if lone_records then
-    local item = shared_items[shared_position]
-    shared_position = shared_position + 1
-    return item.limit, record_in(lone_records, item.limit.id), item.amount, item.condition,
-      lone_records
-  end
   local key, limit, amount, receipt, next_position = unpack_bytes(ITEM, program, position)
   limit, position = limits[limit], next_position
   local records = subjects[key] or load_subject(key)
@@ -51,8 +45,15 @@ end
 
 -- Admits as many of `times` identical requests as fit, and returns their number. Each item is read
 -- on the way down, and charged on the way back. `receipts`, if given, gets those of the last first.
-local function charge(item_count, times, receipts)
-  local limit, counter, amount, condition = next_item()
+-- A lone charge brings its first shared `item` and its subject's `records`.
+local function charge(item_count, times, receipts, item, records)
+  local limit, counter, amount, condition
+  if item then
+    limit, amount, condition, item = item.limit, item.amount, item.condition, item.next
+    counter = record_in(records, limit.id)
+  else
+    limit, counter, amount, condition = next_item()
+  end
   local room, at, used, carried, leases = read(limit, counter, now)
   if limit.ends_at and used > 0 and limit.ends_at ~= counter.expires_at then
     move_window(limit, counter, at)
@@ -67,7 +68,7 @@ local function charge(item_count, times, receipts)
     fitting = floor(room / amount)
   end
   if not limit.shadow then times = fitting end
-  if item_count > 1 then times = charge(item_count - 1, times, receipts) end
+  if item_count > 1 then times = charge(item_count - 1, times, receipts, item, records) end
   amount = amount * (fitting < times and fitting or times)
   if amount > 0 then take(amount, limit, counter, at, used, carried, leases) end
   if receipts then
@@ -203,23 +204,24 @@ while position < #program do
   end
 end
 
-for from = 1, #ARGV[5], ITEM_BYTES do
-  local _, limit, amount, condition = unpack_bytes(ITEM, ARGV[5], from)
-  shared_items[#shared_items + 1] = {limit = limits[limit], amount = amount, condition = condition}
+local shared_items = {}
+for index = #ARGV[5] / ITEM_BYTES, 1, -1 do
+  local _, limit, amount, condition = unpack_bytes(ITEM, ARGV[5], (index - 1) * ITEM_BYTES + 1)
+  shared_items[index] =
+    {limit = limits[limit], amount = amount, condition = condition, next = shared_items[index + 1]}
 end
-local lone_charges, from, reused_records, new_values, new_expiries = ARGV[6], 1, {}, {}, {}
+local lone_charges, from, lone_sum = ARGV[6], 1, 0
+local reused_records, new_values, new_expiries = {}, {}, {}
 while from < #lone_charges do
   local key, times, first_item, item_count, known_id, known_at, snapshot_bytes, snapshots_from =
     unpack_bytes(LONE_CHARGE, lone_charges, from)
-  local stored_until = reload_subject(reused_records, earlier[key] or '')
+  local stored_until, known = reload_subject(reused_records, earlier[key] or '', known_id)
   local records = stored_until and reused_records or load_subject(key)
-  from, count = snapshots_from + snapshot_bytes, count + 1
-  if snapshot_bytes > 0 and
-      not (known_at > 0 and accounts_for(record_in(records, known_id), known_at)) then
+  from = snapshots_from + snapshot_bytes
+  if snapshot_bytes > 0 and not (known and accounts_for(known, known_at)) then
     written_back = written_back + write_back(lone_charges, snapshots_from, from, records)
   end
-  lone_records, shared_position = records, first_item
-  outcomes[count] = charge(item_count, times)
+  lone_sum = lone_sum + key * charge(item_count, times, nil, shared_items[first_item], records)
   if stored_until and finish_subject(records) then
     local value, expires_at = pack_subject(records)
     new_values[key] = value or false
@@ -228,8 +230,14 @@ while from < #lone_charges do
 end
 
 for key, marker in pairs(markers) do store(key, marker, (unpack_bytes('<d', marker))) end
-for key, value in next, new_values do store(key, value, new_expiries[key]) end
+for key, value in pairs(new_values) do
+  if new_expiries[key] then
+    store(key, value, new_expiries[key])
+  else
+    call('SET', KEYS[key], value, 'KEEPTTL')
+  end
+end
 for key, records in pairs(subjects) do
   if finish_subject(records) then store(key, pack_subject(records)) end
 end
-return {now, outcomes, earlier, written_back, redis_time}
+return {now, outcomes, earlier, written_back, redis_time, lone_sum}

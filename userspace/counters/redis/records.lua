@@ -105,9 +105,10 @@ local function load_subject(key)
 end
 
 -- The same into records that are used again and again, since making tables is slow. Returns when
--- the last of them ends; or nothing for a value that takes more care.
-local function reload_subject(records, packed)
-  local count, from, size, last_expiry = 0, 1, #packed, 0
+-- the last of them ends, and the record with the wanted id; or nothing for a value that takes more
+-- care.
+local function reload_subject(records, packed, wanted_id)
+  local count, from, size, last_expiry, wanted = 0, 1, #packed, 0, nil
   while size - from >= RECORD_BYTES - 1 do
     local id, expires_at, at, used, carried, created_at, lease_count, after =
       unpack_bytes(RECORD, packed, from)
@@ -117,9 +118,10 @@ local function reload_subject(records, packed)
     record.id, record.expires_at, record.at, record.used = id, expires_at, at, used
     record.carried, record.created_at, record.leases, record.changed = carried, created_at, '', false
     if expires_at > last_expiry then last_expiry = expires_at end
+    if id == wanted_id then wanted = record end
   end
   for index = #records, count + 1, -1 do records[index] = nil end
-  return from > size and last_expiry
+  if from > size then return last_expiry, wanted end
 end
 
 -- Returns the value, or nil if no record is live; and when the last one ends.
@@ -142,9 +144,7 @@ end
 local clock_error = math.max(0, redis_time - now)
 -- Formatting a number is slow, and the keys of a batch tend to expire in the same second.
 local formatted_ends = {}
--- With no `expires_at`, the key keeps the expiry that it has.
 local function store(key, value, expires_at)
-  if not expires_at then return call('SET', KEYS[key], value, 'KEEPTTL') end
   if expires_at <= now then return call('DEL', KEYS[key]) end
   expires_at = expires_at + clock_error
   local second = expires_at - expires_at % 1e6

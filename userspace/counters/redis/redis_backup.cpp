@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
@@ -18,13 +19,18 @@ namespace headgate {
 namespace {
 
 constexpr Micros kBackupTimeout = std::chrono::seconds(5);
+// A start or a reload waits for this.
+constexpr Micros kNamesTimeout = std::chrono::seconds(1);
 constexpr std::size_t kSubjectsPerPage = 128;
+// A thread that decides loads one in a fraction of a millisecond.
+constexpr std::size_t kMovedPartBytes = std::size_t{64} << 10;
 
 // A connection whose calls the calling thread waits for.
 class BackupConnection {
  public:
   // Writes a probe, so that what follows is not begun on a Redis that cannot finish it.
-  explicit BackupConnection(RedisState& shared) : shared_(shared), batcher_(loop_, shared) {
+  explicit BackupConnection(RedisState& shared, Micros timeout = kBackupTimeout)
+      : shared_(shared), timeout_(timeout), batcher_(loop_, shared) {
     const IdempotentWrite probe{.id = TicketNumber::of_new_issuer().id(),
                                 .expires_at = shared.fallback.local.now() + kBackupTimeout};
     run_all(1, [&](std::size_t) {
@@ -39,12 +45,20 @@ class BackupConnection {
   // Returns an error of Redis's own, and throws on the others.
   redis::Reply command(std::uint16_t slot, std::vector<std::string> words) {
     redis::Reply answer;
-    client().command_at_slot(slot, std::move(words), kBackupTimeout, [&](redis::Reply reply) {
+    client().command_at_slot(slot, std::move(words), timeout_, [&](redis::Reply reply) {
       answer = std::move(reply);
       loop_.stop();
     });
     loop_.run();
     if (answer.kind > redis::Reply::Kind::kError) throw std::runtime_error(answer.text);
+    return answer;
+  }
+
+  // Of a command whose second word is its key. Throws on any error.
+  redis::Reply require(std::vector<std::string> words) {
+    const std::uint16_t slot = shared_.keys.slot_of_key(words.at(1));
+    redis::Reply answer = command(slot, std::move(words));
+    if (answer.failed()) throw std::runtime_error(printable(answer.text));
     return answer;
   }
 
@@ -64,7 +78,7 @@ class BackupConnection {
     const Instant now = shared_.fallback.local.now();
     for (const std::string& subject : subjects) {
       const std::string key = shared_.keys.subject(subject);
-      client().command(key, {"GET", key}, kBackupTimeout, [&, now](const redis::Reply& reply) {
+      client().command(key, {"GET", key}, timeout_, [&, now](const redis::Reply& reply) {
         if (reply.failed()) {
           failure = reply.text;
         } else {
@@ -93,14 +107,14 @@ class BackupConnection {
       const std::uint16_t slot = operation.marker_key.empty()
                                      ? shared_.keys.slot_of_subject(operation.subject)
                                      : shared_.keys.slot_of_key(operation.marker_key);
-      batcher_.submit(slot, std::move(operation),
-                      std::chrono::steady_clock::now() + kBackupTimeout);
+      batcher_.submit(slot, std::move(operation), std::chrono::steady_clock::now() + timeout_);
     }
     if (unanswered > 0) loop_.run();
     return all_done;
   }
 
   RedisState& shared_;
+  Micros timeout_;
   EventLoop loop_;
   Batcher batcher_;
 };
@@ -130,7 +144,51 @@ bool copy_all_subjects(BackupConnection& connection, const RedisKeys& keys,
   return true;
 }
 
+// The secrets go first, so that each part is of use as soon as it has been read.
+void push_moved_quotas(BackupConnection& connection, const RedisState& shared,
+                       std::string_view bytes, bool is_restore) {
+  const std::string key = shared.keys.moved_quotas();
+  const Instant now = shared.fallback.local.now();
+  Instant until;
+  QuotaBackupWriter part;
+  const auto add_secret = [&](RetiredSecret secret) {
+    if (is_restore) secret.restored_at = now;
+    until = std::max(until, secret.until);
+    part.add_secret(secret);
+  };
+  read_quota_backup(bytes, {.secret = add_secret});
+  if (until <= now) return;
+  const auto push = [&] { connection.require({"RPUSH", key, std::exchange(part, {}).finish()}); };
+  push();
+  const std::chrono::milliseconds has(connection.require({"PTTL", key}).integer);
+  if (has < until - now)
+    connection.require({"EXPIRE", key, std::to_string(ceil_seconds(until - now))});
+  const auto add = [&](const HashedCounter& hashed) {
+    part.add_hashed(hashed);
+    if (part.size() >= kMovedPartBytes) push();
+  };
+  read_quota_backup(bytes, {.hashed = add});
+  push();
+}
+
 }  // namespace
+
+void share_moved_quotas(RedisState& shared) {
+  BackupConnection connection(shared);
+  QuotaBackupWriter writer;
+  writer.add_table(shared.fallback.local, /*in_use=*/false);
+  push_moved_quotas(connection, shared, std::move(writer).finish(), /*is_restore=*/false);
+}
+
+void update_counter_names(RedisState& shared,
+                          const std::function<std::string(std::string_view)>& update) {
+  BackupConnection connection(
+      shared, std::clamp(shared.fallback.policy.timeout, kNamesTimeout, kBackupTimeout));
+  const std::string key = shared.keys.counter_names();
+  const std::string stored = connection.require({"GET", key}).text;
+  if (std::string next = update(stored); next != stored)
+    connection.require({"SET", key, std::move(next)});
+}
 
 void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer) {
   BackupConnection connection(shared);
@@ -170,12 +228,17 @@ void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
       table.raise(table.key_of(subject, quota.id), quota.counter, kFullRank);
     }
   };
+  bool has_names = false;
   const auto add = [&](std::string_view subject, StoredCounter quota) {
+    has_names = true;
     page.emplace_back(subject, std::move(quota));
     if (page.size() == kSubjectsPerPage) send_page();
   };
   read_quota_backup(bytes, {.named = add});
   send_page();
+  // The backup may have them under old names.
+  shared.fallback.known.forget_former_reads();
+  if (!has_names) push_moved_quotas(connection, shared, bytes, /*is_restore=*/true);
 }
 
 }  // namespace headgate

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <string>
 #include <string_view>
 
 #include "counters/quota_backup.hpp"
@@ -9,7 +11,13 @@
 namespace headgate {
 
 void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer);
-// Those of the backup that have names.
+// Those of the backup that have names. If none has, it shares them all as moved_quotas.hpp says.
 void restore_redis_quotas(RedisState& shared, std::string_view bytes);
+// Likewise those that this host has brought from its memory store.
+void share_moved_quotas(RedisState& shared);
+
+// Replaces the fleet's CounterNames, which are empty at first, with what `update` makes of them.
+void update_counter_names(RedisState& shared,
+                          const std::function<std::string(std::string_view)>& update);
 
 }  // namespace headgate

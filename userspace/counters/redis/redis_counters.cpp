@@ -6,9 +6,11 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "counters/redis/batcher.hpp"
 #include "counters/redis/eviction_policy.hpp"
+#include "counters/redis/moved_quotas.hpp"
 #include "counters/redis/stored_subject.hpp"
 
 namespace headgate {
@@ -32,11 +34,12 @@ class RedisCounters final : public RemoteCounters {
  public:
   RedisCounters(EventLoop& loop, RedisState& shared)
       : shared_(shared), keys_(shared.keys), batcher_(loop, shared) {
-    if (!shared.has_policy_check.exchange(true))
-      policy_check_.emplace(batcher_.client(), shared.fallback.health);
+    if (shared.has_poller.exchange(true)) return;
+    policy_check_.emplace(batcher_.client(), shared.fallback.health);
+    moved_quotas_.emplace(batcher_.client(), shared);
   }
   ~RedisCounters() override {
-    if (policy_check_) shared_.has_policy_check = false;
+    if (policy_check_) shared_.has_poller = false;
   }
 
   [[nodiscard]] bool is_partitioned() const override { return keys_.clustered(); }
@@ -48,6 +51,7 @@ class RedisCounters final : public RemoteCounters {
   }
   Connection poll() override {
     if (policy_check_) policy_check_->tick();
+    if (moved_quotas_) moved_quotas_->tick();
     return {batcher_.client().up(), batcher_.client().last_failure()};
   }
 
@@ -94,7 +98,15 @@ class RedisCounters final : public RemoteCounters {
     return keys_.marker(MarkerKind::kRepeat, request.idempotency_key,
                         request.charges.front().subject);
   }
-  void take_former_use(const Charge& charge, std::string_view value);
+  // A counter from which a charge's quota has yet to take over.
+  struct FormerCounter {
+    const Charge* charge = nullptr;
+    std::string subject;
+    std::optional<std::uint64_t> old_id;  // of a renamed quota; otherwise it is release 0.1.0's
+  };
+  [[nodiscard]] std::vector<FormerCounter> unread_former_counters(
+      const ChargeRequest& request) const;
+  void take_former_use(const FormerCounter& former, std::string_view value);
   void adjust(const std::shared_ptr<IdempotentWrite>& write,
               std::span<const Adjustment> adjustments, std::string marker_key, Deadline deadline,
               Done done);
@@ -113,50 +125,72 @@ class RedisCounters final : public RemoteCounters {
   const RedisKeys& keys_;
   Batcher batcher_;
   std::optional<EvictionPolicyCheck> policy_check_;
+  std::optional<MovedQuotasReader> moved_quotas_;
 };
 
-// A former subject is read first: once for each quota and host, for as long as the quota is in use.
+// Former counters are read first: once for each quota and host, for as long as the quota is in use.
 void RedisCounters::charge(const ChargeRequest& request, TicketNumber ticket, Deadline deadline,
                            Charged done) {
   struct Waiting {
     RedisOperation operation;
-    std::size_t unanswered = 0;
+    std::vector<FormerCounter> formers;
+    std::size_t unanswered = formers.size();
+    bool all_read = true;
   };
   RedisOperation operation{.request = &request,
                            .ticket = ticket,
                            .marker_key = idempotency_marker(request),
                            .done = std::move(done)};
   const std::string& subject = request.charges.front().subject;
-  const auto lacks_former_use = [&fallback = shared_.fallback](const Charge& charge) {
-    return !charge.former_subject.empty() && is_quota(*charge.limit) &&
-           !fallback.health.suspended() &&
-           !fallback.known.is_former_use_read(charge.subject, *charge.limit);
-  };
-  const auto first = std::ranges::find_if(request.charges, lacks_former_use);
-  if (first == request.charges.end()) return submit(subject, deadline, std::move(operation));
+  std::vector<FormerCounter> formers = unread_former_counters(request);
+  if (formers.empty()) return submit(subject, deadline, std::move(operation));
 
-  const auto waiting = std::make_shared<Waiting>(Waiting{std::move(operation)});
-  for (const Charge& charge : request.charges) {
-    if (&charge != &*first && !lacks_former_use(charge)) continue;
-    ++waiting->unanswered;
-    const std::string key = keys_.subject(charge.former_subject);
-    auto replied = [this, &charge, &subject, deadline, waiting](const redis::Reply& reply) {
-      if (!reply.failed()) take_former_use(charge, reply.text);
-      if (--waiting->unanswered == 0) submit(subject, deadline, std::move(waiting->operation));
+  const auto waiting = std::make_shared<Waiting>(Waiting{std::move(operation), std::move(formers)});
+  for (const FormerCounter& former : waiting->formers) {
+    const std::string key = keys_.subject(former.subject);
+    auto replied = [this, &former, &subject, deadline, waiting](const redis::Reply& reply) {
+      if (!reply.failed()) take_former_use(former, reply.text);
+      waiting->all_read = waiting->all_read && !reply.failed();
+      if (--waiting->unanswered > 0) return;
+      for (const FormerCounter& each : waiting->formers) {
+        if (waiting->all_read)
+          shared_.fallback.known.note_former_use_read(each.charge->subject, *each.charge->limit);
+      }
+      submit(subject, deadline, std::move(waiting->operation));
     };
     batcher_.client().command(key, {"GET", key}, time_left(deadline), std::move(replied));
   }
 }
 
-void RedisCounters::take_former_use(const Charge& charge, std::string_view value) {
-  const Limit& limit = *charge.limit;
-  KnownQuotas& known = shared_.fallback.known;
+std::vector<RedisCounters::FormerCounter> RedisCounters::unread_former_counters(
+    const ChargeRequest& request) const {
+  const FallbackState& fallback = shared_.fallback;
+  std::vector<FormerCounter> formers;
+  for (const Charge& charge : request.charges) {
+    const bool may_have_any = !charge.former_subject.empty() || fallback.local.retired.any();
+    if (!may_have_any || !is_quota(*charge.limit) || fallback.health.suspended() ||
+        fallback.known.is_former_use_read(charge.subject, *charge.limit))
+      continue;
+    if (!charge.former_subject.empty()) formers.push_back({&charge, charge.former_subject});
+    for (auto& old : fallback.local.retired.old_counters(*charge.limit, charge.subject))
+      formers.push_back({&charge, std::move(old.subject), old.id});
+  }
+  return formers;
+}
+
+void RedisCounters::take_former_use(const FormerCounter& former, std::string_view value) {
+  const Charge& charge = *former.charge;
   const StoredSubject records = parse_stored_subject(value);
-  const Counter* former = former_use_in(records, limit.counter_id);
-  if (former != nullptr && former->state.expires_at > shared_.clock.now())
-    known.add_carried(charge.subject, limit,
-                      {*former, CarriedUse::Origin::kRedis, former->state.at});
-  known.note_former_use_read(charge.subject, limit);
+  const Counter* use = nullptr;
+  if (!former.old_id) {
+    use = former_use_in(records, charge.limit->counter_id);
+  } else if (const auto old = std::ranges::find(records, *former.old_id, &StoredCounter::id);
+             old != records.end()) {
+    use = &old->counter;
+  }
+  if (use == nullptr || use->state.expires_at <= shared_.clock.now()) return;
+  const auto origin = former.old_id ? CarriedUse::Origin::kOldName : CarriedUse::Origin::kRedis;
+  shared_.fallback.known.add_carried(charge.subject, *charge.limit, {*use, origin, use->state.at});
 }
 
 void RedisCounters::write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline,

@@ -26,6 +26,8 @@ class RedisKeys {
   // What every subject's key begins with; and the subject of a key, if it is one.
   [[nodiscard]] std::string subject_prefix() const { return prefix_ + "{s:"; }
   [[nodiscard]] std::optional<std::string> subject_of_key(std::string_view key) const;
+  [[nodiscard]] std::string counter_names() const { return prefix_ + "names"; }
+  [[nodiscard]] std::string moved_quotas() const { return prefix_ + "moved"; }
   // Of the bitmap that holds the ticket's bit.
   static constexpr std::uint64_t kTicketsPerBitmap = 2048;
   [[nodiscard]] std::string ticket_bitmap(const TicketNumber& ticket) const;

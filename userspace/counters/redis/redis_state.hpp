@@ -19,7 +19,7 @@ struct RedisState {
   RedisClock clock;
   RedisKeys keys;
   FallbackState fallback;
-  std::atomic<bool> has_policy_check = false;  // one thread does it for all
+  std::atomic<bool> has_poller = false;  // one thread polls for all
 };
 
 }  // namespace headgate

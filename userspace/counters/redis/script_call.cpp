@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <utility>
 
 #include "algorithms/algorithms.hpp"
@@ -276,17 +275,13 @@ std::string ScriptCall::packed_limits(Instant now) const {
 }
 
 std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
+  constexpr std::size_t kUsualLoneChargeBytes = 96;
   std::vector<std::string> arguments(kArguments);
+  arguments[kLoneCharges].reserve(steps_.size() * kUsualLoneChargeBytes);
   for (Subject& subject : subjects_) subject.known = shared.fallback.known.find(subject.name);
-  const auto is_lone = [this](const Step& step) {
-    return step.only_subject && subjects_[*step.only_subject].steps == 1;
-  };
   Position next_outcome = 0;
-  auto next_lone_outcome =
-      static_cast<Position>(std::ranges::count_if(steps_, std::not_fn(is_lone)));
   for (Step& step : steps_) {
-    if (is_lone(step)) {
-      step.outcome = next_lone_outcome++;
+    if (step.only_subject && subjects_[*step.only_subject].steps == 1) {
       subjects_[*step.only_subject].is_lone = true;
       pack_lone_charge(arguments[kLoneCharges], arguments[kSharedItems], step);
     } else {
@@ -309,6 +304,7 @@ std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
 }
 
 void ScriptCall::clear() {
+  keys_.reserve(subjects_.size());  // they have been taken
   waiters_.clear();
   steps_.clear();
   subjects_.clear();

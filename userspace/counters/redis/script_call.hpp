@@ -72,8 +72,8 @@ class ScriptCall {
     std::uint16_t times = 0;
     // Of a charge with no marker and no other subject.
     std::optional<Position> only_subject;
-    Position outcome = 0;       // its place in the reply
-    std::int64_t admitted = 0;  // in the replay
+    std::optional<Position> outcome;  // its place in the reply; a lone charge has none
+    std::int64_t admitted = 0;        // in the replay
   };
   struct Waiter {
     RedisOperation operation;
@@ -126,6 +126,7 @@ class ScriptCall {
   static void update_caches(Subject& subject, RedisState& shared, Instant now);
   void replay_charge(Waiter& waiter, const redis::Reply& outcome, Instant now);
   void replay_adjustments(Waiter& waiter, std::int64_t outcome, Instant now);
+  void check_outcomes(const redis::Reply& reply) const;
   void replay_reset(Waiter& waiter, Instant now);
 
   std::vector<Waiter> waiters_;

@@ -1,6 +1,7 @@
 // The part of ScriptCall that repeats the script's steps on the values that it returned.
 
 #include <algorithm>
+#include <optional>
 #include <ranges>
 #include <stdexcept>
 #include <utility>
@@ -13,7 +14,15 @@ namespace headgate {
 namespace {
 
 // These follow operations.lua.
-enum ReplyElement : std::uint8_t { kNow, kOutcomes, kEarlier, kWrittenBack, kRedisTime, kElements };
+enum ReplyElement : std::uint8_t {
+  kNow,
+  kOutcomes,
+  kEarlier,
+  kWrittenBack,
+  kRedisTime,
+  kLoneSum,
+  kElements
+};
 constexpr std::int64_t kAlreadyApplied = 0;
 constexpr std::int64_t kMarkedByAnother = -1;
 constexpr std::size_t kRepeatMarkerHeadBytes = 9;
@@ -50,8 +59,10 @@ Counter ScriptCall::Subject::snapshot_of(const LoadedCounter& loaded, Instant no
 }
 
 void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {
+  const auto has_outcome = [](const Step& step) { return step.outcome.has_value(); };
   if (reply.elements.size() != kElements ||
-      reply.elements[kOutcomes].elements.size() != steps_.size() ||
+      std::ssize(reply.elements[kOutcomes].elements) !=
+          std::ranges::count_if(steps_, has_outcome) ||
       reply.elements[kEarlier].elements.size() != subjects_.size() + marker_positions_.size())
     throw std::runtime_error("the reply to the counters' script has an unknown shape");
   const Instant now{Micros(reply.elements[kNow].integer)};
@@ -71,7 +82,8 @@ void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {
   for (Waiter& waiter : waiters_) in_order.push_back(&waiter);
   if (steps_.size() < waiters_.size()) std::ranges::stable_sort(in_order, {}, &Waiter::step);
   for (Waiter* waiter : in_order) {
-    const redis::Reply& outcome = outcomes[steps_[waiter->step].outcome];
+    const std::optional<Position> place = steps_[waiter->step].outcome;
+    const redis::Reply& outcome = place ? outcomes[*place] : reply.elements[kLoneSum];
     switch (waiter->operation.verb) {
       case RedisOperation::Verb::kCharge:
         replay_charge(*waiter, outcome, now);
@@ -88,15 +100,26 @@ void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {
         break;
     }
   }
-  for (const Step& step : steps_) {
-    if (step.admitted != outcomes[step.outcome].integer)
-      throw std::runtime_error("Redis and this host disagree about a counter");
-  }
+  check_outcomes(reply);
 
   for (Subject& subject : subjects_) update_caches(subject, shared, now);
   if (const std::int64_t lacked = reply.elements[kWrittenBack].integer; lacked > 0)
     shared.fallback.written_back += static_cast<std::uint64_t>(lacked);
   shared.clock.observe(Instant(Micros(reply.elements[kRedisTime].integer)));
+}
+
+void ScriptCall::check_outcomes(const redis::Reply& reply) const {
+  bool agree = true;
+  std::int64_t lone_sum = 0;
+  for (const Step& step : steps_) {
+    if (step.outcome) {
+      agree = agree && step.admitted == reply.elements[kOutcomes].elements[*step.outcome].integer;
+    } else if (step.only_subject) {
+      lone_sum += (subjects_[*step.only_subject].key + 1) * step.admitted;
+    }
+  }
+  if (!agree || lone_sum != reply.elements[kLoneSum].integer)
+    throw std::runtime_error("Redis and this host disagree about a counter");
 }
 
 void ScriptCall::update_caches(Subject& subject, RedisState& shared, Instant now) {

@@ -1,0 +1,124 @@
+"""A quota keeps its usage under another name, or the daemon says that it does not."""
+
+import pytest
+
+import needs
+from fleet import YEARLY, store_section
+from redis_servers import RedisServer
+
+
+def quota(count=10, **members):
+    return (
+        "{" + "".join(f"{key}: {it}, " for key, it in members.items()) + f"rate: {count}{YEARLY}}}"
+    )
+
+
+def route(name, *limits, path="/a"):
+    members = f"name: {name}, path: {path}, limits: [{', '.join(limits)}]"
+    return f"routes: [{{{members}}}]\ntiers: {{free: unlimited}}"
+
+
+def tiers(free, **others):
+    listed = ", ".join(f"{name}: [{it}]" for name, it in ({"free": free} | others).items())
+    return f"tiers: {{{listed}}}"
+
+
+RENAMES = {
+    "limit": (tiers(quota(name="a")), tiers(quota(name="b"))),
+    "limit that had no name": (tiers(quota()), tiers(quota(name="b"))),
+    "limit that shared its counter": (
+        tiers(quota(), pro=quota(99)),
+        tiers(quota(name="b"), pro=quota(99)),
+    ),
+    "route": (route("a", quota()), route("b", quota())),
+    "route with a total": (route("a", quota(per="total")), route("b", quota(per="total"))),
+    "route and both its limits": (
+        route("a", quota(name="x"), quota(50, name="y")),
+        route("b", quota(50, name="v"), quota(name="w")),
+    ),
+}
+
+
+@pytest.fixture(params=["memory", "redis"])
+def store(request, cleanup):
+    if request.param == "memory":
+        return ""
+    needs.program("redis-server")
+    return store_section(cleanup.enter_context(RedisServer()).url)
+
+
+def remaining_after(daemon, cost, user="ann"):
+    return daemon.check(user=user, path="/a", cost=cost).json["remaining"]
+
+
+def reload_with(daemon, config):
+    """Returns the warnings."""
+    daemon.configure(config)
+    return daemon.cli("reload").stderr
+
+
+@pytest.mark.parametrize("what", RENAMES)
+def test_usage_follows_a_rename_and_back(start_daemon, store, what):
+    before, after = (store + config for config in RENAMES[what])
+    daemon = start_daemon(before)
+    assert remaining_after(daemon, 4) == 6
+    assert reload_with(daemon, after) == ""
+    assert [remaining_after(daemon, 1) for _ in range(2)] == [5, 4]
+    if "shared" not in what:
+        assert reload_with(daemon, before) == ""
+        assert remaining_after(daemon, 1) == 3
+
+
+def test_usage_follows_renames_over_restarts_and_a_reset_holds(start_daemon, store):
+    daemon = start_daemon(store + route("a", quota()))
+    for user in ("ann", "bob"):
+        remaining_after(daemon, 4, user)
+    for name in "bcc":
+        daemon.stop()
+        daemon.configure(store + route(name, quota()))
+        daemon.start()
+    daemon.cli("reset", "user:bob")
+    assert [remaining_after(daemon, 1, user) for user in ("ann", "bob")] == [5, 9]
+
+
+@pytest.mark.parametrize("store", ["redis"], indirect=True)
+def test_new_hosts_that_replace_a_fleets_old_ones_count_its_usage_once(start_daemon, store):
+    old = start_daemon(store + route("a", quota()))
+    for user in ("ann", "bob"):
+        remaining_after(old, 4, user)
+    first = start_daemon(store + route("b", quota()))
+    assert remaining_after(first, 1) == 5
+    old.stop()
+    second = start_daemon(store + route("b", quota()))
+    assert [remaining_after(second, 1, user) for user in ("ann", "bob")] == [4, 5]
+
+
+def test_a_limit_that_stays_takes_nothing_from_one_that_goes(start_daemon):
+    daemon = start_daemon(route("a", quota(name="x")))
+    remaining_after(daemon, 4)
+    assert reload_with(daemon, route("a", quota(name="x"), quota(name="y"))) == ""
+    assert reload_with(daemon, route("a", quota(name="y"))) == ""
+    assert remaining_after(daemon, 1) == 9
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        route("b", quota(name="x"), path="/*"),
+        route("a", quota(name="v"), quota(name="w")),
+        route("a", "{name: x, rate: 10/month}"),
+    ],
+)
+def test_what_is_no_clear_rename_is_pointed_out(start_daemon, after):
+    before = route("a", quota(name="x"))
+    daemon = start_daemon(before)
+    assert 'without the usage of "x" of route a' in reload_with(daemon, after)
+    daemon.stop()
+    daemon.configure(before)
+    assert 'the quota "x" of route a starts from zero' in daemon.start().log
+
+
+def test_a_renamed_edge_rule_is_pointed_out(start_daemon):
+    rule = "edge: {rules: [{name: %s, limits: [100/s]}]}"
+    daemon = start_daemon(rule % "a")
+    assert 'those of "b" start full, without the usage of "a"' in reload_with(daemon, rule % "b")

@@ -1,0 +1,89 @@
+#include "counters/rename_tracker.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "counters/redis/redis_backup.hpp"
+
+namespace headgate {
+namespace {
+
+constexpr const char* kCounterNamesSetting = "counter_names";
+
+}  // namespace
+
+RenameTracker::RenameTracker(MemoryCounters& local, FallbackState* fallback, RedisState* redis,
+                             StateDatabase* database)
+    : local_(local), fallback_(fallback), redis_(redis), database_(database) {
+  if (database != nullptr)
+    names_ = CounterNames::from_json(database->setting(kCounterNamesSetting));
+}
+
+Warnings RenameTracker::follow(const Policy& policy) {
+  const std::lock_guard lock(mutex_);
+  const std::optional<CounterNames> before = std::exchange(names_, CounterNames::of(policy));
+  Warnings warnings;
+  if (before) {
+    warnings = names_->warn_of_edge_rules_since(*before);
+    for (std::string& warning : names_->find_renames_since(*before, local_.now()))
+      warnings.push_back(std::move(warning));
+  }
+  is_first_run_ = !before;
+  is_shared_ = redis_ == nullptr;
+  for (std::string& warning : compare_with_fleet()) warnings.push_back(std::move(warning));
+  put_in_force();
+  return warnings;
+}
+
+void RenameTracker::retry() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock) return;
+  if (!is_shared_) {
+    for (const std::string& warning : compare_with_fleet()) spdlog::warn("{}", warning);
+    if (is_shared_) put_in_force();
+  }
+  if (!is_saved_) save();
+}
+
+Warnings RenameTracker::compare_with_fleet() {
+  if (is_shared_ || !redis_->fallback.health.is_up()) return {};
+  Warnings warnings;
+  try {
+    update_counter_names(*redis_, [&](std::string_view stored) {
+      if (const auto of_fleet = CounterNames::from_json(stored))
+        warnings = names_->find_renames_since(*of_fleet, local_.now());
+      return names_->to_json();
+    });
+    is_shared_ = true;
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("cannot compare the names of quotas with the fleet's: {}", error.what());
+  }
+  // Otherwise this host's own last configuration has told, and another's may differ on purpose.
+  return is_first_run_ ? warnings : Warnings();
+}
+
+void RenameTracker::put_in_force() {
+  local_.retired.set_renames(names_->renames);
+  if (fallback_ != nullptr && !names_->renames.empty()) fallback_->known.forget_former_reads();
+  save();
+}
+
+void RenameTracker::save() {
+  if (database_ == nullptr) return;
+  try {
+    std::vector<Record> none;
+    if (const std::string text = names_->to_json();
+        database_->setting(kCounterNamesSetting) != text)
+      database_->write_records(none, StateDatabase::Write::kOwn, {{kCounterNamesSetting, text}});
+    is_saved_ = true;
+  } catch (const std::runtime_error& error) {
+    if (std::exchange(is_saved_, false))
+      spdlog::warn("cannot save the names of the quotas: {}", error.what());
+  }
+}
+
+}  // namespace headgate
