@@ -12,4 +12,5 @@ install(FILES headgate.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion
 install(FILES ../README.md ../CHANGELOG.md headgate.yaml TYPE DOC)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 install(DIRECTORY ../docs ../integrations TYPE DOC
-  PATTERN node_modules EXCLUDE PATTERN dist EXCLUDE)
+  PATTERN node_modules EXCLUDE PATTERN dist EXCLUDE PATTERN build EXCLUDE
+  PATTERN "*.egg-info" EXCLUDE PATTERN __pycache__ EXCLUDE PATTERN .aws-sam EXCLUDE)

@@ -33,7 +33,7 @@ static_resources:
                                 - actions:
                                     - &peer {remote_address: {}}
                                     - &method {request_headers: {header_name: ":method", descriptor_key: method}}
-                                    - &host {request_headers: {header_name: ":authority", descriptor_key: host}}
+                                    - &host {request_headers: {header_name: ":authority", descriptor_key: host, skip_if_absent: true}}
                                     - &path {request_headers: {header_name: ":path", descriptor_key: path}}
                                     # An expression gives all the lines of a header, and request_headers
                                     # only the first.

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx, Traefik, application
+import gateways
+from gateways import PROXY, application
 from harness import free_port
 
 # No allowance comes back while a test runs.
@@ -25,7 +26,13 @@ routes:
 """
 
 
-def through(*, only=(Nginx, Express, Hono, Caddy, Traefik, Haproxy, Envoy), but=()):
+PROXIES = (gateways.Nginx, gateways.Caddy, gateways.Traefik, gateways.Haproxy, gateways.Envoy)
+# These call /v1/check, so they can wait out any delay, and they settle.
+PLUGINS = (gateways.NginxLua, gateways.Kong, gateways.Tyk)
+LIBRARIES = (gateways.Express, gateways.Hono, gateways.Asgi, gateways.Wsgi)
+
+
+def through(*, only=PROXIES + PLUGINS + LIBRARIES, but=()):
     kinds = [pytest.param(kind, id=kind.name) for kind in only if kind not in but]
     return pytest.mark.parametrize("kind", kinds)
 

@@ -1,10 +1,14 @@
 """Real gateways in front of the daemon, each on the files that integrations/ ships."""
 
+import atexit
+import functools
 import http.client
 import itertools
 import json
 import os
 import re
+import shutil
+import tempfile
 import threading
 from contextlib import closing, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,10 +16,12 @@ from pathlib import Path
 from urllib.parse import parse_qsl
 
 import needs
-from harness import PATIENCE_S, ROOT, exchange, free_port, wait_until
+from harness import PATIENCE_S, ROOT, exchange, free_port, run, wait_until
 from node_project import node_project
+from python_project import server_command
 from servers import serving
 
+HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "headgate"
 # Any address of 127/8 can be a client's. This one stands for a CDN.
 PROXY = "127.0.9.9"
@@ -74,6 +80,10 @@ class Gateway:
     """A subclass gives the command. Edits are pairs of old and new text, and each must apply."""
 
     name = ""
+    # In integrations/, if that is not its name.
+    folder_name = ""
+    # Whether it removes a client's identity headers. The others do not send them to the daemon.
+    removes_identity = True
     # What puts it on loopback.
     loopback = ()
     # What the manual says to change in order to fail closed, and the status then.
@@ -98,7 +108,7 @@ class Gateway:
         }
 
     def install(self, file_name):
-        text = (ROOT / "integrations" / self.name / file_name).read_text()
+        text = (ROOT / "integrations" / (self.folder_name or self.name) / file_name).read_text()
         for old, new in self.edits:
             assert text.count(old) == 1, old
             text = text.replace(old, new)
@@ -139,10 +149,16 @@ class Nginx(Gateway):
     impatient = [("proxy_read_timeout 3s", "proxy_read_timeout 1s")]
     closed_status = 500
 
+    modules = ()
+
+    def configuration(self):
+        return self.install("headgate.conf")
+
     def command(self):
         kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         main = self.folder / "nginx.conf"
         main.write_text(f"""
+            {"".join(f"load_module /usr/lib/nginx/modules/{it}.so;" for it in self.modules)}
             daemon off;
             master_process off;
             pid nginx.pid;
@@ -152,9 +168,103 @@ class Nginx(Gateway):
                 types {{ text/html html; }}
                 access_log off;
                 {"".join(f"{kind}_temp_path {kind};" for kind in kinds)}
-                include {self.install("headgate.conf")};
+                include {self.configuration()};
             }}""")
         return [needs.program("nginx"), "-p", self.folder, "-c", main, "-e", "stderr"]
+
+
+class NginxLua(Nginx):
+    name = "nginx-lua"
+    folder_name = "nginx"
+    modules = ("ndk_http_module", "ngx_http_lua_module")
+    loopback = [*Nginx.loopback, ("/etc/nginx/lua", f"{ROOT}/integrations/lua")]
+    closing = [('on_failure = "allow"', 'on_failure = "deny"')]
+    closed_status = 503
+    reading_forwarded = [("port = 7429,", 'port = 7429, ip_header = "Forwarded",')]
+    quick_check = impatient = [("timeout_ms = 3000", "timeout_ms = 700")]
+
+    def configuration(self):
+        return self.install("headgate-lua.conf")
+
+
+def scratch_folder():
+    folder = Path(tempfile.mkdtemp(prefix="headgate-gateway-"))
+    atexit.register(shutil.rmtree, folder)
+    return folder
+
+
+@functools.cache
+def kong_plugin():
+    """The folder of its modules, as installed by its rockspec."""
+    tree = scratch_folder()
+    (rockspec,) = (ROOT / "integrations/kong").glob("*.rockspec")
+    run(
+        [needs.program("luarocks"), "--lua-version=5.1", "--tree", tree, "make", rockspec], cwd=ROOT
+    )
+    return tree / "share/lua/5.1"
+
+
+class Kong(Nginx):
+    """The plugin in nginx, behind a stand-in for Kong's PDK. Its edits are the plugin's fields."""
+
+    name = "kong"
+    removes_identity = False
+    modules = NginxLua.modules
+    loopback = ()
+    closing = [("on_failure", "deny")]
+    closed_status = 503
+    reading_forwarded = [("ip_header", "Forwarded")]
+    quick_check = impatient = [("timeout_ms", 700)]
+
+    def configuration(self):
+        fields = {"port": self.ports["7429"], "status_path": "/v1/rate-limit", **dict(self.edits)}
+        path = self.folder / "kong.conf"
+        path.write_text(f"""
+            lua_package_path "{kong_plugin()}/?.lua;{HERE}/kong_stand_in/?.lua;;";
+            init_by_lua_block {{
+                require("stand_in").configure(require("cjson").decode('{json.dumps(fields)}'))
+            }}
+            server {{
+                listen 127.0.0.1:{self.port};
+                client_max_body_size 0;
+                access_by_lua_block {{ require("stand_in").access() }}
+                header_filter_by_lua_block {{ require("stand_in").header_filter() }}
+                log_by_lua_block {{ require("stand_in").log() }}
+                location / {{
+                    proxy_pass http://127.0.0.1:{self.ports["3000"]};
+                    proxy_set_header Host $http_host;
+                }}
+            }}""")
+        return path
+
+
+@functools.cache
+def tyk_programs():
+    """The folder of the plugin and of the stand-in that loads it."""
+    folder, build = scratch_folder(), [needs.program("go"), "build", "-buildvcs=false", "-o"]
+    options = {"cwd": ROOT / "integrations/tyk", "timeout": 20 * PATIENCE_S}
+    run([*build, folder / "headgate.so", "-buildmode=plugin"], **options)
+    run([*build, folder / "stand_in", HERE / "tyk_stand_in/main.go"], **options)
+    return folder
+
+
+class Tyk(Gateway):
+    """The plugin, behind a stand-in for Tyk. Its edits are environment variables."""
+
+    name = "tyk"
+    removes_identity = False
+    closing = [("ON_FAILURE", "deny")]
+    closed_status = 503
+    reading_forwarded = [("IP_HEADER", "Forwarded")]
+    quick_check = impatient = [("TIMEOUT", "700ms")]
+
+    def command(self):
+        settings = [("URL", f"http://127.0.0.1:{self.ports['7429']}"), *self.edits]
+        self.edits = []
+        api = self.install("api.json")
+        api.write_text(api.read_text().replace("/opt/tyk-gateway/middleware", str(tyk_programs())))
+        environment = [f"HEADGATE_{name}={value}" for name, value in settings]
+        return ["env", *environment, tyk_programs() / "stand_in", f"127.0.0.1:{self.port}", api]
 
 
 class Caddy(Gateway):
@@ -219,6 +329,7 @@ class Express(Gateway):
     """Its edits are options."""
 
     name = "express"
+    removes_identity = False
     closing = [("onFailure", "deny")]
     reading_forwarded = [("ipHeader", "Forwarded")]
     impatient = [("timeoutMs", 1000)]
@@ -232,3 +343,25 @@ class Express(Gateway):
 
 class Hono(Express):
     name = "hono"
+
+
+class Asgi(Gateway):
+    """The Python package under Uvicorn. Its edits are options."""
+
+    name = "asgi"
+    removes_identity = False
+    closing = [("on_failure", "deny")]
+    closed_status = 503
+    reading_forwarded = [("ip_header", "Forwarded")]
+    quick_check = impatient = [("timeout_s", 0.7)]
+
+    def command(self):
+        options = {"url": f"http://127.0.0.1:{self.ports['7429']}", **dict(self.edits)}
+        server = server_command(self.name, f"plain:{self.name}", self.port)
+        return ["env", f"OPTIONS={json.dumps(options)}", *server]
+
+
+class Wsgi(Asgi):
+    """And under Gunicorn."""
+
+    name = "wsgi"

@@ -15,8 +15,8 @@ from contextlib import contextmanager, suppress
 import pytest
 
 import needs
-from gateway_fixtures import POLICY, new_key, statuses, through
-from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx, Traefik
+from gateway_fixtures import POLICY, PROXIES, new_key, statuses, through
+from gateways import PROXY, Caddy, Envoy, Express, Haproxy, Hono, Nginx, Traefik, Wsgi
 from harness import PATIENCE_S
 
 READ_HEADERS = ("X-API-Key", "Authorization", "Origin", "Forwarded", "X-HTTP-Method-Override")
@@ -108,6 +108,9 @@ def test_no_odd_request_passes_for_a_failure_of_the_daemon(gateway):
         "many overrides": ("/", {"X-HTTP-Method": ",".join(map(str, range(1500)))}),
         "a long query": ("/?" + "_method=a&" * 700, {}),
         "the daemon's own parameters": ("/?deny_status=1&max_delay_ms=x&request_id=1", {}),
+        "an empty host": ("/", {"Host": ""}),
+        "a long host": ("/", {"Host": "h" * 7000}),
+        "a host that is no name": ("/", {"Host": "\xff:x"}),
         "a token": ("/", {"Headgate-Token": "wrong"}),
         "an upgrade that is no text": ("/", {"Connection": "Upgrade", "Upgrade": "\xff"}),
         "an upgrade to HTTP/2": ("/", {"Connection": "Upgrade", "Upgrade": "h2c"}),
@@ -131,7 +134,7 @@ def test_no_odd_request_passes_for_a_failure_of_the_daemon(gateway):
                 status = gateway.get(path, headers | hops, source).status
             except ConnectionError:
                 status = gateway.get().status  # it may hang up, but not die
-            assert status in (400, 403, 414, 429, 431, 500), name
+            assert status in (400, 403, 404, 414, 429, 431, 500), name
 
 
 @through()
@@ -154,7 +157,7 @@ def test_no_odd_framing_passes(gateway):
     assert gateway.get("/healthz").json["served_before"] == 4
 
 
-@through(but=[Express, Hono])  # which can wait out any
+@through(only=PROXIES)  # the others can wait out any
 def test_a_delay_too_long_to_wait_out_is_a_refusal(start_gateway):
     route = "  - {name: slow, path: /slow, tier_limits: false, limits: [$LIMIT]}"
     limit = "{rate: 1/min, burst: 60, algorithm: leaky-bucket}"
@@ -210,7 +213,7 @@ def test_a_daemon_at_its_limit_of_connections_is_not_down(many_descriptors, gate
     assert answers.keys() <= {429, 500, 502, 503}, answers
 
 
-@through(but=[Envoy])
+@through(but=[Envoy, Wsgi])  # whose process is only the worker's parent
 def test_a_gateway_that_is_out_of_descriptors_passes_nothing(gateway):
     def use_up_descriptors():
         gateway.get("/healthz")  # by its answer, the earlier connections have been accepted

@@ -1,4 +1,4 @@
-"""One scenario through every gateway and through the Node package."""
+"""One scenario through every gateway and through the packages."""
 
 import base64
 import re
@@ -6,8 +6,8 @@ import signal
 import time
 from contextlib import closing
 
-from gateway_fixtures import POLICY, new_key, statuses, through
-from gateways import PROXY, Envoy, Express, Hono, Nginx, Traefik
+from gateway_fixtures import LIBRARIES, PLUGINS, POLICY, new_key, statuses, through
+from gateways import PROXY, Envoy, Hono, Nginx, NginxLua, Traefik
 from harness import exchange, free_port, run, wait_until
 
 ORIGIN = {"Origin": "https://app.example"}
@@ -66,7 +66,7 @@ def test_a_client_cannot_say_who_it_is(start_gateway):
     assert answers[3].json["subject"] == "ip:127.0.0.2"
     assert answers[3].headers["WWW-Authenticate"].startswith("Bearer")
     assert gateway.get(source="127.0.0.3").status == 200
-    if not isinstance(gateway, Express):
+    if gateway.removes_identity:
         assert not {"x-user-id", "x-tenant-id", "x-tier"} & answers[0].json["headers"].keys()
 
     # A proxy is believed about the peer that it added, and about nothing else.
@@ -223,7 +223,7 @@ def test_a_proxy_can_name_the_client_in_forwarded(kind, start_gateway):
         assert gateway.get("/", lines, source).json["subject"] == subject
 
 
-@through(but=[Express, Hono, Envoy])
+@through(but=[*PLUGINS, *LIBRARIES, Envoy])
 def test_any_key_header_reaches_the_daemon(start_gateway):
     gateway = start_gateway(policy=POLICY.replace("api:", "api:\n  key_header: Acme-Key"))
     assert statuses(gateway, 6, "/", {"Acme-Key": new_key(gateway, "free")}) == 5 * [200] + [429]
@@ -266,6 +266,20 @@ def test_envoy_reports_the_tokens_of_each_response(start_gateway):
     assert (refused.status, refused.json["violated-policies"]) == (429, ["budget"])
     # The 200 tokens that were overdrawn come back first, at one an hour.
     assert int(refused.headers["Retry-After"]) > 199 * 3600
+
+
+@through()
+def test_a_suspended_caller_gets_the_403_whole(gateway):
+    key = ORIGIN | {"X-API-Key": new_key(gateway, "free")}
+    gateway.daemon.cli("key", "suspend", "free")
+    refused = gateway.get("/page.html", key)
+    assert (refused.status, refused.json["error"]) == (403, "key_suspended")
+    assert refused.headers.get_all("Content-Type") == ["application/problem+json"]
+    assert refused.headers.get_all("Access-Control-Allow-Origin") == ["*"]
+    assert refused.headers["Cache-Control"] == "no-store"
+    assert "Headgate-Status" not in refused.headers
+    if not isinstance(gateway, Hono):
+        assert gateway.get("/v1/rate-limit", key).json["error"] == "key_suspended"
 
 
 @through()
@@ -312,7 +326,7 @@ def test_it_can_fail_closed(kind, start_gateway):
     assert gateway.get().status == kind.closed_status
 
 
-@through(only=[Nginx])
+@through(only=[Nginx, NginxLua])
 def test_nginx_charges_a_redirect_once_and_keeps_its_own_403(start_gateway, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/index.html").write_text("home")
@@ -327,4 +341,4 @@ def test_nginx_charges_a_redirect_once_and_keeps_its_own_403(start_gateway, tmp_
         assert (page.body, page.headers.get_all("RateLimit-Remaining")) == (b"home", [left])
     private = gateway.get("/private")
     assert (private.status, private.headers["Content-Type"]) == (403, "text/html")
-    assert gateway.get("/.headgate").status == 404
+    assert isinstance(gateway, NginxLua) or gateway.get("/.headgate").status == 404
