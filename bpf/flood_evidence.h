@@ -139,8 +139,8 @@ HG_INLINE bool is_busy(const struct hg_flood_slot* slot) {
 // A few handshakes a window add up until there are enough to judge.
 HG_INLINE void clear_window(struct hg_flood_slot* slot, bool is_stale) {
   const __u32 begun = slot->window.begun;
-  const __u32 shift = is_stale || begun >= 4 * HANDSHAKES_TO_JUDGE ? 31
-                                                                   : begun >= 2 * HANDSHAKES_TO_JUDGE;
+  const __u32 shift =
+      is_stale || begun >= 4 * HANDSHAKES_TO_JUDGE ? 31 : begun >= 2 * HANDSHAKES_TO_JUDGE;
   slot->window = (struct hg_flood_evidence){.begun = begun >> shift,
                                             .completed = slot->window.completed >> shift};
 }
@@ -172,8 +172,8 @@ __noinline int close_window(__u32 index, __u64 now_ns) {
 }
 
 // What count_sample() did.
-#define FOLLOWED 1   // the handshake counts as begun
-#define ABSORBED 2   // the port accounts for the sample, so no wider slot is to count it
+#define FOLLOWED 1  // the handshake counts as begun
+#define ABSORBED 2  // the port accounts for the sample, so no wider slot is to count it
 #define MAX_FOLLOWED 64
 
 // Outside a defence a slot follows only the first handshakes of each window.

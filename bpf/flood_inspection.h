@@ -91,8 +91,8 @@ __noinline int begin_inspection(struct xdp_md* context, const struct packet* pac
   in->packet = *packet;
   in->handshake = NO_HANDSHAKE;
   const __u64 ports = (__u64)packet->flow.sport << 16 | packet->flow.dport;
-  in->hash = hash64(hash_address(&packet->flow.saddr, floods.secret[0]) ^ ports ^
-                    destination.low << 32);
+  in->hash =
+      hash64(hash_address(&packet->flow.saddr, floods.secret[0]) ^ ports ^ destination.low << 32);
   return load_headers(context, in);
 }
 
@@ -128,7 +128,8 @@ struct bpf_ct_opts {
   __u8 reserved[2];
 };
 extern struct nf_conn* bpf_xdp_ct_lookup(struct xdp_md*, struct bpf_sock_tuple*, __u32,
-                                         struct bpf_ct_opts*, __u32) __ksym __weak;
+                                         struct bpf_ct_opts*, __u32)
+__ksym __weak;
 extern void bpf_ct_release(struct nf_conn*) __ksym __weak;
 
 enum owner {

@@ -25,26 +25,21 @@ HG_INLINE void look_ahead(struct rule_ctx* ctx, const struct packet* packet, __u
   const void* tables = array_lookup(&hg_tables, 0);
   if (!(traits & HG_RULE_GEO) || unlikely(!tables)) return;
   const volatile struct hg_limit* first = &config.limits[number * HG_LIMITS_PER_RULE];
-  if (!(config.reserved[0] & 1) && first->per <= HG_PER_SUBNET) {
-    if (config.reserved[0] & 16) start_look_up(tables, table_for(config.geo, packet), packet);
+  if (first->per <= HG_PER_SUBNET) {
     const __u64 key = source_key(first, packet);
     struct hg_page* page = page_of(key);
     if (unlikely(!page)) return;
     READ_ONCE(page->sets[hg_first_set(key)].slots[0].key);
     READ_ONCE(second_set(page, key)->slots[0].key);
   }
-  if (config.reserved[0] & 2)
-    ctx->geo =
-        *(const __u32*)table_at(tables, config.ban_ports + 8192 + (packet->leading >> 40) * 4);
-  else
-    ctx->geo = look_up(tables, table_for(config.geo, packet), packet);
+  ctx->geo = look_up(tables, table_for(config.geo, packet), packet);
   const __u64* bucket = cell_at(rule->first_asn_cell + (ctx->geo >> HG_COUNTRY_BITS) - 1);
   if (likely(bucket)) READ_ONCE(*bucket);
 }
 
 // Returns whether the limit lets the packet through.
-HG_INLINE bool charge_limit(struct xdp_md* context, struct rule_ctx* ctx, const struct packet* packet,
-                            const volatile struct hg_limit* limit) {
+HG_INLINE bool charge_limit(struct xdp_md* context, struct rule_ctx* ctx,
+                            const struct packet* packet, const volatile struct hg_limit* limit) {
   const __u8 per = limit->per;
   __u64 key;
   __u64* bucket;
@@ -92,13 +87,12 @@ __noinline verdict_t charge_limits(struct xdp_md* context, const struct packet* 
   struct cpu_state* cpu = array_lookup(&hg_cpu, 0);
   if (unlikely(!packet || !match || !cpu)) return PASS(HG_NO_RULE);
   struct rule_ctx* ctx = &cpu->charging;
-  *ctx = (struct rule_ctx){.handshake = match->handshake, .from_proxy = from_proxy, .refuser = refuser};
+  *ctx = (struct rule_ctx){
+      .handshake = match->handshake, .from_proxy = from_proxy, .refuser = refuser};
   // Reading the clock waits for every earlier load, so it comes before those that miss the cache.
-  if (!(config.reserved[0] & 8))
   ctx->now_ticks = read_clock_ticks(cpu);
   const __u64 rule = at_most(match->rule, HG_MAX_RULES - 1);
   look_ahead(ctx, packet, rule);
-  if (config.reserved[0] & 8) ctx->now_ticks = read_clock_ticks(cpu);
   keep_in_memory(*ctx);
 
   const volatile struct hg_limit* limit = &config.limits[rule * HG_LIMITS_PER_RULE];
@@ -144,7 +138,8 @@ __noinline int within_link_budget(__u64 link, __u64 high, __u64 low) {
   struct rule_ctx ctx = {.now_ticks = clock_ns() << HG_TICK_BITS};
   const volatile struct hg_limit* limits =
       &config.limits[(HG_MAX_RULES + link) * HG_LIMITS_PER_RULE];
-  return charge_limit(NULL, &ctx, &packet, &limits[0]) && charge_limit(NULL, &ctx, &packet, &limits[1]);
+  return charge_limit(NULL, &ctx, &packet, &limits[0]) &&
+         charge_limit(NULL, &ctx, &packet, &limits[1]);
 }
 
 HG_INLINE verdict_t check_link(const struct packet* packet, const struct match* match) {

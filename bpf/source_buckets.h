@@ -76,11 +76,6 @@ HG_INLINE __u64 share_in_use(const struct hg_slot* slot, __u64 now_ticks) {
 }
 
 HG_INLINE void claim_slot(struct hg_slot* slot, __u64 key, __u64 full_at_ticks) {
-  if (config.reserved[0] & 4) {
-    WRITE_ONCE(slot->full_at_ticks, full_at_ticks);
-    WRITE_ONCE(slot->key, key);
-    return;
-  }
   // If another CPU wins the slot, this one packet goes uncharged.
   const __u64 seen = READ_ONCE(slot->key);
   if (__sync_val_compare_and_swap(&slot->key, seen, key) == seen)

@@ -66,10 +66,9 @@ HG_INLINE __u16 checksum_of(__u64 sum) {
 
 HG_INLINE bool swap_link_addresses(struct xdp_md* context) {
   __u8 addresses[3 * ETH_ALEN];
-  return config.bare_ip ||
-         (!bpf_xdp_load_bytes(context, 0, addresses, 2 * ETH_ALEN) &&
-          (__builtin_memcpy(addresses + 2 * ETH_ALEN, addresses, ETH_ALEN),
-           !bpf_xdp_store_bytes(context, 0, addresses + ETH_ALEN, 2 * ETH_ALEN)));
+  return config.bare_ip || (!bpf_xdp_load_bytes(context, 0, addresses, 2 * ETH_ALEN) &&
+                            (__builtin_memcpy(addresses + 2 * ETH_ALEN, addresses, ETH_ALEN),
+                             !bpf_xdp_store_bytes(context, 0, addresses + ETH_ALEN, 2 * ETH_ALEN)));
 }
 
 // The frame keeps its VLAN tags and its length, and what the answer leaves over is padding: newer

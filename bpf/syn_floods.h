@@ -81,8 +81,9 @@ __noinline int sample_syn(struct xdp_md* context, struct inspection* in, verdict
   }
   const __u16 port = in->packet.flow.dport;
   const int of_port = count_sample(port_slot(HG_SYN_PORTS, port), port, &sample, in->now_ns);
-  const int of_any =
-      of_port & ABSORBED ? 0 : count_sample(HG_ANY_PORT_SLOTS + HG_FLOOD_SYN, 0, &sample, in->now_ns);
+  const int of_any = of_port & ABSORBED
+                         ? 0
+                         : count_sample(HG_ANY_PORT_SLOTS + HG_FLOOD_SYN, 0, &sample, in->now_ns);
   const __u32 slots =
       (of_port & FOLLOWED ? WATCHED_FOR_PORT : 0) | (of_any & FOLLOWED ? WATCHED_FOR_ANY : 0);
   const __u32 tag = watch_tag(&in->packet);
@@ -170,8 +171,7 @@ HG_INLINE bool may_be_answered(const struct inspection* in) {
   // No answer goes to a multicast, loopback or unspecified address.
   const __u8 first = packet->leading >> 56;
   if (packet->family == HG_IPV6) return first != 0xff && packet->leading;
-  return first != 0 && first != 127 && (first & 0xf0) != 224 &&
-         packet->leading >> 32 != 0xffffffff;
+  return first != 0 && first != 127 && (first & 0xf0) != 224 && packet->leading >> 32 != 0xffffffff;
 }
 
 __noinline verdict_t defend_syn(struct xdp_md* context, struct inspection* in, __u32 slot) {
@@ -230,8 +230,8 @@ __noinline int complete_admission(struct xdp_md* context, const struct inspectio
 }
 
 // For a packet that may be the ACK of a SYN that was watched or admitted. With no socket at all the
-// handshake may be one that stateless NAT takes elsewhere. Unless the kernel is known to refuse such
-// packets it counts against a flood, but since it may be forged it earns and spends nothing.
+// handshake may be one that stateless NAT takes elsewhere. Unless the kernel is known to refuse
+// such packets it counts against a flood, but since it may be forged it earns and spends nothing.
 __noinline int follow_handshake(struct inspection* in, enum owner owner, bool is_admitted) {
   struct hg_flood_tables* tables = flood_tables();
   if (!in || !tables) return 0;

@@ -14,6 +14,7 @@ edge:
   mode: auto                    # auto (native, else generic) | native | generic
   on_exit: keep                 # keep (go on filtering while the daemon is stopped) | detach
   max_sources: 1000000
+  floods: on                    # defences against forged floods: on | shadow | off
 
   # Address to ASN and country; later files win. The default is the system's libloc database.
   # networks: [GeoLite2-ASN.mmdb, GeoLite2-Country.mmdb]

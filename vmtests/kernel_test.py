@@ -12,7 +12,17 @@ from pathlib import Path
 
 import pytest
 
-from flooded_host import IPV4, IPV6, PUBLISH_CONTAINER, Site, asks, connects_at_once, firewall, served, wait_for_flood
+from flooded_host import (
+    IPV4,
+    IPV6,
+    PUBLISH_CONTAINER,
+    Site,
+    asks,
+    connects_at_once,
+    firewall,
+    served,
+    wait_for_flood,
+)
 from harness import run, wait_until
 from traffic import Siege, allowance, edge_config
 

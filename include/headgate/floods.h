@@ -28,7 +28,8 @@ HG_ASSERT(HG_ANY_PORT_SLOTS == HG_FLOOD_GROUPS * HG_SLOTS_PER_GROUP, "slots");
 
 HG_INLINE __u32 hg_kind_of_slot(__u32 index) {
   if (index >= HG_ANY_PORT_SLOTS) return index - HG_ANY_PORT_SLOTS;
-  return index >= HG_UDP_PORTS * HG_SLOTS_PER_GROUP ? (__u32)HG_FLOOD_UDP : index / HG_SLOTS_PER_GROUP;
+  return index >= HG_UDP_PORTS * HG_SLOTS_PER_GROUP ? (__u32)HG_FLOOD_UDP
+                                                    : index / HG_SLOTS_PER_GROUP;
 }
 
 struct hg_flood_evidence {

@@ -161,7 +161,9 @@ class Tour:
             self.show(f"headgate finds {flood['peak_per_second']:,} SYNs a second on port 80")
             served = sum(visits() for _ in range(TRIES))
         self.show(f"XDP answered {self.packets(reason='syn_answered'):,}, and kept no state")
-        self.show(f"meanwhile the real {VISITOR} connected {served} of {TRIES} times", served == TRIES)
+        self.show(
+            f"meanwhile the real {VISITOR} connected {served} of {TRIES} times", served == TRIES
+        )
         wait_until(lambda: not current_floods(self.daemon), "the flood to end")
 
     def give(self) -> None:

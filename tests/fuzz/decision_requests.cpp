@@ -26,7 +26,7 @@ void look_up_keys(const CheckRequest& request) {
   static const Policy kNoIssuers;
   static TokenVerifier verifier(kNoIssuers, nullptr, system_now);
   OfferedCredentials offered;
-  offered.look_up(request, kNoKeys, verifier);
+  offered.look_up(request, kNoKeys, verifier, system_now());
   require(offered.keys.empty(), "no credential makes up a key");
 }
 

@@ -35,6 +35,7 @@ Target tickets();
 Target http_requests();
 Target configurations();
 Target key_files();
+Target key_imports();
 Target decision_requests();
 Target stored_bytes();
 Target redis_replies();
@@ -61,6 +62,7 @@ inline std::vector<Target> all_targets() {
           http_requests(),
           configurations(),
           key_files(),
+          key_imports(),
           maxmind_databases(),
           decision_requests(),
           redis_replies(),

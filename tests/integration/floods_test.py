@@ -281,7 +281,10 @@ def test_a_container_behind_dnat_is_served_and_connects_out(site, protect, make_
         wait_until(lambda: asks(site.internet, family.server, port=7, timeout_s=0.2), "UDP")
 
     firsts = itertools.count(1, 20)
-    wait_until(lambda: served(lambda _: connect(container, family.router, timeout_s=1).close() or 1, 1), "a route")
+    wait_until(
+        lambda: served(lambda _: connect(container, family.router, timeout_s=1).close() or 1, 1),
+        "a route",
+    )
     assert_all_works()
     assert_untouched(daemon)
     with (
@@ -358,7 +361,13 @@ def test_a_client_with_another_tcp_stack(site, protect, tmp_path):
         needs.missing("golang-gvisor-gvisor-dev")
     client = tmp_path / "client"
     run(
-        [needs.program("/usr/lib/go-1.19/bin/go"), "build", "-o", client, ROOT / "tests/integration/netstack_client/main.go"],
+        [
+            needs.program("/usr/lib/go-1.19/bin/go"),
+            "build",
+            "-o",
+            client,
+            ROOT / "tests/integration/netstack_client/main.go",
+        ],
         env=os.environ | {"GO111MODULE": "off", "GOPATH": libraries},
         timeout=600,
     )
@@ -368,7 +377,10 @@ def test_a_client_with_another_tcp_stack(site, protect, tmp_path):
         for number in range(10, 15):
             source = f"{IPV4.network}{number}"
             began = time.monotonic()
-            assert site.internet.run(client, site.wire.peer, source, IPV4.server).stdout == GREETING.decode()
+            assert (
+                site.internet.run(client, site.wire.peer, source, IPV4.server).stdout
+                == GREETING.decode()
+            )
             print(f"served after {time.monotonic() - began:.2f} s")
     assert daemon.metric("headgate_edge_packets_total", reason="syn_flood") >= 5  # its resets
     assert daemon.cli_json("floods")["stood_down"] == []

@@ -257,7 +257,8 @@ std::optional<Stream> parse_arguments(int argc, char** argv) {
       "sources, taken in turn; a prefix gives a random address each time");
   add("to", value<std::string>()->required(), "the destination address");
   add("port", value(&stream.port)->default_value(80), "the destination port; 0 for random ones");
-  add("source-port", value(&stream.source_port)->default_value(40000), "the source port; 0 likewise");
+  add("source-port", value(&stream.source_port)->default_value(40000),
+      "the source port; 0 likewise");
   add("mac", value<std::string>(), "the destination's Ethernet address");
   add("flags", value(&stream.tcp_flags)->default_value(2), "TCP's, as a number; 2 is SYN");
   add("varied", options::bool_switch(&stream.is_varied), "random sequence numbers");

@@ -18,7 +18,7 @@
 namespace headgate {
 
 // This host's copy of keys, tenants, bans and promotions. Decisions read it from any thread and
-// never wait for a store; a AccountStore keeps it current.
+// never wait for a store; an AccountStore keeps it current.
 class AccountCache {
  public:
   AccountCache();

@@ -11,7 +11,7 @@
 
 namespace headgate {
 
-// The rules of a account store, wherever it is stored: what conflicts, and how much it holds.
+// The rules of an account store, wherever it is stored: what conflicts, and how much it holds.
 class CheckedAccountStore : public ManagedAccountStore {
  public:
   void add_key(const ApiKey& key) final;

@@ -27,7 +27,7 @@ struct AccountChanges {
 // What a host that joins a fleet does with the keys, tenants and bans that the fleet lacks.
 enum class OwnRecords : std::uint8_t { kDrop, kMerge };
 
-// A AccountStore as the daemon that owns it sees it.
+// An AccountStore as the daemon that owns it sees it.
 class ManagedAccountStore : public AccountStore {
  public:
   // All or nothing, and however large it is, bans go on meanwhile.

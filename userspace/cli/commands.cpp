@@ -40,6 +40,7 @@ std::span<const Command> commands() {
       {"status", "", "Show attachments, the store and the age of the data.", status},
       {"stats", "", "Show the counters.", stats},
       {"top", "", "Watch rates and the heaviest sources live; q quits.", top},
+      {"floods", "", "List current and recent floods, and what was done.", floods},
       {"ban",
        "[TARGET...]",
        "Drop all traffic of addresses or CIDRs.",

@@ -35,6 +35,7 @@ void reload(const Invocation& invocation);
 void status(const Invocation& invocation);
 void stats(const Invocation& invocation);
 void top(const Invocation& invocation);
+void floods(const Invocation& invocation);
 void ban(const Invocation& invocation);
 void unban(const Invocation& invocation);
 void bans(const Invocation& invocation);

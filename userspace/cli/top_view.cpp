@@ -101,11 +101,27 @@ std::vector<Section> heaviest_sections(const json::value& sample, std::size_t co
   return {side_by_side(all[0], all[1], left), side_by_side(all[2], all[3], left)};
 }
 
+Lines current_floods(const json::value& sample) {
+  Lines facts;
+  // A daemon that has not been restarted since an upgrade lacks the member.
+  const json::value* floods = sample.as_object().if_contains("floods");
+  if (floods == nullptr) return facts;
+  for (const json::value& flood : floods->as_array()) {
+    if (!flood.at("ended_at").is_null()) continue;
+    std::string fact = "FLOOD " + shown(flood.at("kind"));
+    if (const json::value& port = flood.at("port"); !port.is_null()) fact += " port " + shown(port);
+    if (const json::value& port = flood.at("source_port"); !port.is_null())
+      fact += " from port " + shown(port);
+    facts.push_back(fmt::format("{}, {}", fact, shown(flood.at("action"))));
+  }
+  return facts;
+}
+
 // What needs attention comes first, so that a narrow terminal still shows it.
 Lines health_lines(const json::value& sample, std::size_t columns) {
   const json::value& edge = sample.at("edge");
   const json::value& store = sample.at("store");
-  Lines facts;
+  Lines facts = current_floods(sample);
   for (const json::value& interface : sample.at("interfaces").as_array()) {
     facts.push_back(
         fmt::format("{} {}", shown(interface.at("name")),

@@ -1,5 +1,7 @@
 #include "daemon/metrics.hpp"
 
+#include <algorithm>
+
 #include "daemon/exposition.hpp"
 
 namespace headgate {
@@ -35,6 +37,25 @@ void expose_edge(Exposition& out, const EdgeReport& edge) {
   for (const CertificateReport& file : edge.certificates)
     out.add(unix_seconds(file.expires_at), {{"file", file.path}});
   out.gauge("loader_up", "Whether the privileged process answers.").add(edge.stall.empty());
+}
+
+void expose_floods(Exposition& out, const FloodReport& report) {
+  out.gauge("edge_floods", "Floods that are going on.");
+  for (const std::string_view kind : kFloodKinds) {
+    const auto goes_on = [kind](const Flood& flood) {
+      return flood.kind == kind && !flood.ended_at;
+    };
+    out.add(std::ranges::count_if(report.floods, goes_on), {{"kind", std::string(kind)}});
+  }
+  // A flood can start and end between two scrapes.
+  out.gauge("edge_last_flood_timestamp_seconds", "When the latest flood started.");
+  for (const std::string_view kind : kFloodKinds) {
+    const auto latest = std::ranges::find(report.floods, kind, &Flood::kind);
+    out.add(latest == report.floods.end() ? 0 : unix_seconds(latest->started_at),
+            {{"kind", std::string(kind)}});
+  }
+  out.gauge("edge_flood_defences_down", "Flood defences that cannot work now.")
+      .add(report.stood_down.size());
 }
 
 void expose_decisions(Exposition& out, const Snapshot& snapshot) {
@@ -112,6 +133,7 @@ void expose_reporting(Exposition& out, const Snapshot& snapshot) {
 std::string render_metrics(const Snapshot& snapshot) {
   Exposition out("headgate_");
   expose_edge(out, snapshot.edge);
+  expose_floods(out, snapshot.edge.floods);
   expose_decisions(out, snapshot);
   expose_state(out, snapshot);
   expose_reporting(out, snapshot);

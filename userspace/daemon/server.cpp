@@ -10,6 +10,7 @@
 #include "accounts/open_account_store.hpp"
 #include "daemon/backup.hpp"
 #include "daemon/envoy_metrics.hpp"
+#include "daemon/flood_json.hpp"
 #include "daemon/logging.hpp"
 #include "daemon/metrics.hpp"
 #include "daemon/privileges.hpp"
@@ -175,6 +176,8 @@ json::value Server::top() {
   return top_json(snapshot(), loader_.heaviest(kRowsOfEach), stats_.busiest_callers(kRowsOfEach));
 }
 
+json::value Server::floods() { return floods_json(check_on_edge(kMonitorPatience).floods); }
+
 std::vector<std::string> Server::detach() {
   std::vector<std::string> interfaces = loader_.detach();
   check_on_edge();  // readiness follows at once
@@ -307,6 +310,7 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
       .knows_callers = why_callers_are_unknown().empty(),
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   for (std::string& warning : key_sets_.warnings()) snapshot.warnings.push_back(std::move(warning));
+  std::ranges::copy(snapshot.edge.floods.stood_down, std::back_inserter(snapshot.warnings));
   snapshot.history = reporting_.history.health();
   snapshot.webhooks = reporting_.webhooks.health();
   // An outage of Redis is in the store's line already.

@@ -42,6 +42,7 @@ class Server final : ControlBackend {
   json::value status() override;
   json::value stats() override;
   json::value top() override;
+  json::value floods() override;
   Warnings reload() override;
   std::vector<std::string> detach() override;
   Warnings sync_bans_to_edge() override { return loader_.send_changes(account_cache_); }

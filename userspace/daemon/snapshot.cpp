@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "config/store_places.hpp"
+#include "daemon/flood_json.hpp"
 
 namespace headgate {
 namespace {
@@ -177,6 +178,7 @@ json::value top_json(const Snapshot& snapshot, const HeavyHitters& heaviest,
   json::object top = stats_json(snapshot).as_object();
   top["time"] = unix_seconds(snapshot.at);
   top["interfaces"] = interfaces_json(snapshot.edge);
+  top["floods"] = floods_json(snapshot.edge.floods).at("floods");
   top["addresses"] = hitters_json(heaviest.sources);
   top["asns"] = hitters_json(heaviest.asns);
   top["countries"] = hitters_json(heaviest.countries);

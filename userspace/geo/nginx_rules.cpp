@@ -145,7 +145,8 @@ void NginxRules::visit(const Visitor& visit) const {
       continue;
     }
     if ((pieces += met + left.size()) > kMostPieces)
-      throw InputError({file_name_, rule.line}, "the exceptions cut the list into too many pieces");
+      throw InputError(Location{file_name_, rule.line},
+                       "the exceptions cut the list into too many pieces");
     for (const Prefix& piece : left) visit(to_string(piece), rule.line);
   }
 }

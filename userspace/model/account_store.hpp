@@ -18,7 +18,7 @@ class StoreUnavailable : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The most that a account store holds. Each kind has its own room, so that what clients can cause
+// The most that an account store holds. Each kind has its own room, so that what clients can cause
 // never crowds out what an operator sets.
 inline constexpr std::size_t kMaxKeys = 10'000'000;
 inline constexpr std::size_t kMaxTenants = 1'000'000;
@@ -51,7 +51,7 @@ struct BanRemoval {
   Reach reach = Reach::kEveryHost;
 };
 
-// The lasting home of what a AccountCache holds. A change blocks until it is stored and shows in
+// The lasting home of what an AccountCache holds. A change blocks until it is stored and shows in
 // this host's AccountCache, or throws. Any thread may call.
 class AccountStore {
  public:

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "fixtures.hpp"
+#include "support/inputs.hpp"
 
 namespace headgate::test {
 namespace {
@@ -11,7 +12,8 @@ namespace {
 TEST(Floods, AWordSetsEveryKindAndAMappingSetsThemApart) {
   using enum FloodMode;
   const auto modes = [](const std::string& setting) {
-    const FloodPolicy floods = load("edge: {networks: [], " + setting + "}").policy->edge.floods;
+    const FloodPolicy floods =
+        parse_policy("edge: {networks: [], " + setting + "}").policy->edge.floods;
     return std::array{floods.syn, floods.tcp, floods.udp, floods.fragments, floods.limit};
   };
   EXPECT_THAT(modes(""), testing::Each(kOn));

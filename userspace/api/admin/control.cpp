@@ -28,6 +28,10 @@ json::value show_top(Control& control, const ControlCall& /*call*/) {
   return control.backend.top();
 }
 
+json::value list_floods(Control& control, const ControlCall& /*call*/) {
+  return control.backend.floods();
+}
+
 json::value reload_policy(Control& control, const ControlCall& /*call*/) {
   const Warnings warnings = control.backend.reload();
   return json::object{{"warnings", json::array(warnings.begin(), warnings.end())}};
@@ -57,6 +61,7 @@ constexpr auto kControlRoutes = std::to_array<ControlRoute>({
     {"GET", "/v1/status", ControlQueue::kStatus, show_status},
     {"GET", "/v1/stats", ControlQueue::kStatus, show_stats},
     {"GET", "/v1/top", ControlQueue::kStatus, show_top},
+    {"GET", "/v1/floods", ControlQueue::kStatus, list_floods},
     {"POST", "/v1/reload", ControlQueue::kReload, reload_policy},
     {"POST", "/v1/detach", ControlQueue::kReload, detach_edge},
     {"GET", "/v1/keys", ControlQueue::kLookups, control_routes::list_keys},

@@ -32,6 +32,7 @@ class ControlBackend {
   virtual json::value status() = 0;
   virtual json::value stats() = 0;
   virtual json::value top() = 0;
+  virtual json::value floods() = 0;
   virtual Warnings reload() = 0;  // on kReload only
   // Returns the interfaces.
   virtual std::vector<std::string> detach() = 0;

@@ -142,22 +142,6 @@ void compile_geo(CompiledPlan& plan) {
   boost::unordered_flat_map<std::uint32_t, std::uint32_t> places(asns.size());  // from 1
   for (std::uint32_t place = 0; const std::uint32_t asn : asns) places[asn] = ++place;
 
-  if (const char* x = getenv("HGX")) plan.config.reserved[0] = static_cast<__u8>(atoi(x));  // XXX
-  if (plan.config.reserved[0] & 2) {                                                        // XXX
-    std::vector<std::uint32_t> direct(1 << 24);
-    auto seg = plan.networks->segments.begin();
-    for (std::uint32_t i = 0; i < 1 << 24; ++i) {
-      while (seg + 1 != plan.networks->segments.end() &&
-             seg[1].first.bits <= Address::from_ipv4(i << 8).bits)
-        ++seg;
-      direct.data()[i] = seg->origin.asn ? 1 : 0;
-      if (direct.data()[i])
-        direct.data()[i] = (i && seg[0].first.bits < Address::from_ipv4((i - 1) << 8).bits)
-                               ? direct.data()[i - 1]
-                               : places.at(seg->origin.asn) << HG_COUNTRY_BITS;
-    }
-    if (plan.tables.append(direct) != plan.config.ban_ports + 8192) abort();
-  }  // XXX
   RangeTableBuilder builder;
   for (const auto& [first, origin] : plan.networks->segments) {
     const std::uint32_t asn_place = by_asn && origin.asn != 0 ? places.at(origin.asn) : 0;

@@ -72,7 +72,8 @@ void FloodDefences::publish_conntrack() {
 
 void FloodDefences::watch(const FloodPolicy& policy, EdgeTime now) {
   for (std::size_t i = 0; i < judges_.size(); ++i)
-    judges_.at(i).judge(state_->unowned[i], now.monotonic_ns, [i] { return count_refusals().at(i); });
+    judges_.at(i).judge(state_->unowned[i], now.monotonic_ns,
+                        [i] { return count_refusals().at(i); });
   for (std::uint32_t index = 0; index < HG_FLOOD_SLOTS; ++index) follow_slot(index, policy, now);
 
   std::vector<std::string> stood_down = list_stood_down(policy, now.monotonic_ns);
@@ -144,7 +145,8 @@ std::vector<std::string> FloodDefences::list_stood_down(const FloodPolicy& polic
         "CONFIG_DEBUG_INFO_BTF_MODULES"};
   }
   std::vector<std::string> reasons;
-  if (const std::string why = why_answers_fail(now_ns); policy.syn == FloodMode::kOn && !why.empty())
+  if (const std::string why = why_answers_fail(now_ns);
+      policy.syn == FloodMode::kOn && !why.empty())
     reasons.push_back("the syn flood defence stands down: " + why);
   for (const std::uint32_t kind : {HG_FLOOD_TCP, HG_FLOOD_UDP}) {
     const std::uint64_t wanted_ns = state_->unowned[kind - HG_FLOOD_TCP].wanted_ns;

@@ -48,7 +48,8 @@ OwnAddresses::OwnAddresses()
 
 void OwnAddresses::follow_changes() {
   // ENOBUFS stands for messages that were lost.
-  while (::recv(changes_.get(), nullptr, 0, MSG_TRUNC) >= 0 || errno == ENOBUFS) is_outdated_ = true;
+  while (::recv(changes_.get(), nullptr, 0, MSG_TRUNC) >= 0 || errno == ENOBUFS)
+    is_outdated_ = true;
   if (is_outdated_) read_all();
   is_outdated_ = false;
 }

@@ -38,7 +38,8 @@ class PinFolder {
   [[nodiscard]] FileDescriptor open_older(const std::string& name) const;
   // The map that bpf/maps.h declares under this name. Throws if the pinned one is another. A
   // name with a dot, which no pin may have, needs a `pin_name`.
-  [[nodiscard]] FileDescriptor open_or_create(const char* name, const char* pin_name = nullptr) const;
+  [[nodiscard]] FileDescriptor open_or_create(const char* name,
+                                              const char* pin_name = nullptr) const;
   void pin(const std::string& name, int map) const;
   void rename(const std::string& from, const std::string& to) const;
   void unpin(const std::string& name) const;

@@ -25,7 +25,11 @@ constexpr std::array<ReasonLabels, HG_REASONS> kReasonLabels{{{"within_limit", "
                                                               {"asn", "drop"},
                                                               {"country", "drop"},
                                                               {"host", "drop"},
-{"syn_answered", "drop"},{"syn_flood", "drop"},{"tcp_flood", "drop"},{"udp_flood", "drop"},{"fragment_flood", "drop"}}};
+                                                              {"syn_answered", "drop"},
+                                                              {"syn_flood", "drop"},
+                                                              {"tcp_flood", "drop"},
+                                                              {"udp_flood", "drop"},
+                                                              {"fragment_flood", "drop"}}};
 static_assert(kReasonLabels.back().reason != nullptr, "a reason has no labels");
 
 EdgeCount count_of(const std::string& rule, const hg_counter_row& row, unsigned reason) {
