@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(headgate VERSION 0.1.0 LANGUAGES C CXX)
+project(headgate VERSION 0.2.0 LANGUAGES C CXX)
 
 option(HEADGATE_TESTS "Build the tests and benchmarks" ON)
 option(HEADGATE_WERROR "Treat compiler warnings as errors" OFF)

@@ -2,10 +2,11 @@ openapi: 3.1.0
 info:
   title: headgate
   version: "1"
-  summary: Rate limit decisions for applications and gateways.
+  summary: Rate limit decisions for applications and gateways, and their administration.
   description: >-
-    What `api.listen` serves. Answers may gain members; ignore those that you do not know. Any route
-    can also give the answers under `default`. The control socket is described in commands.md.
+    The routes tagged `admin` are served by the control socket and `admin.listen`, and the others by
+    `api.listen`. Answers may gain members; ignore those that you do not know. Any route can also give
+    the answers under `default`.
   license: {name: MIT, identifier: MIT}
 servers:
   - url: http://127.0.0.1:7429
@@ -232,6 +233,385 @@ paths:
         "200": {$ref: "#/components/responses/Text"}
         default: {$ref: "#/components/responses/Problem"}
 
+  /v1/keys:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: listKeys
+      summary: Up to 10,000 keys, in order of id.
+      tags: [admin]
+      security: [admin: [keys]]
+      parameters:
+        - {name: after, in: query, schema: {type: string}, description: The last page's `next`.}
+        - {name: tenant, in: query, schema: {type: string}}
+        - {name: tier, in: query, schema: {type: string}}
+      responses:
+        "200": {$ref: "#/components/responses/KeyPage"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: addKey
+      summary: Make a key. Only this answer has its secret.
+      tags: [admin]
+      security: [admin: [keys]]
+      requestBody: {$ref: "#/components/requestBodies/NewKey"}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    patch:
+      operationId: importKeys
+      summary: Import keys, all or none.
+      tags: [admin]
+      security: [admin: [keys]]
+      requestBody: {$ref: "#/components/requestBodies/Import"}
+      responses:
+        "200": {$ref: "#/components/responses/Imported"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/keys/{id}:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: showKey
+      summary: One key.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    patch:
+      operationId: changeKey
+      summary: Change the members that are given.
+      tags: [admin]
+      security: [admin: [keys]]
+      requestBody: {$ref: "#/components/requestBodies/KeyChange"}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    delete:
+      operationId: removeKey
+      summary: Remove a key for good.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/keys/{id}/rotate:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: rotateKey
+      summary: Give a key a new secret.
+      tags: [admin]
+      security: [admin: [keys]]
+      requestBody: {$ref: "#/components/requestBodies/Rotation"}
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/keys/{id}/suspend:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: suspendKey
+      summary: Refuse a key with 403.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/keys/{id}/resume:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: resumeKey
+      summary: End a key's suspension.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Key"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/tenants:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: listTenants
+      summary: The stored tenants.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Tenants"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/tenants/{id}:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    get:
+      operationId: showTenant
+      summary: One tenant.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    put:
+      operationId: setTenant
+      summary: Store a tenant, or change the members that are given.
+      tags: [admin]
+      security: [admin: [keys]]
+      requestBody: {$ref: "#/components/requestBodies/TenantChange"}
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    delete:
+      operationId: removeTenant
+      summary: Remove a tenant. Its keys stay.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/tenants/{id}/suspend:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: suspendTenant
+      summary: Refuse a tenant's keys, users and tokens with 403.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/tenants/{id}/resume:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Id"}]
+    post:
+      operationId: resumeTenant
+      summary: End a tenant's suspension.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Tenant"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/usage/{subject}:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Subject"}]
+    get:
+      operationId: showUsage
+      summary: What a subject has used of its limits.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Usage"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    delete:
+      operationId: resetUsage
+      summary: Empty a subject's counters. The right `operate` allows it too.
+      tags: [admin]
+      security: [admin: [keys]]
+      responses:
+        "200": {$ref: "#/components/responses/Usage"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/history/{subject}:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Subject"}]
+    get:
+      operationId: showHistory
+      summary: A subject's use over time, by default the last 30 days or 48 hours.
+      tags: [admin]
+      security: [admin: [read]]
+      parameters:
+        - {name: from, in: query, schema: {type: string}}
+        - {name: to, in: query, schema: {type: string}}
+        - {name: by, in: query, schema: {enum: [day, hour], default: day}}
+      responses:
+        "200": {$ref: "#/components/responses/History"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/export:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: export
+      summary: Every subject's use in a period.
+      tags: [admin]
+      security: [admin: [read]]
+      parameters:
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Grouping"
+        - $ref: "#/components/parameters/Partial"
+      responses:
+        "200": {$ref: "#/components/responses/Export"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/export.csv:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: exportCsv
+      summary: The same as CSV, with a column for each unit.
+      tags: [admin]
+      security: [admin: [read]]
+      parameters:
+        - $ref: "#/components/parameters/From"
+        - $ref: "#/components/parameters/To"
+        - $ref: "#/components/parameters/Grouping"
+        - $ref: "#/components/parameters/Partial"
+      responses:
+        "200": {$ref: "#/components/responses/Csv"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/bans:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: listBans
+      summary: The bans in force.
+      tags: [admin]
+      security: [admin: [bans]]
+      responses:
+        "200": {$ref: "#/components/responses/Bans"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+    post:
+      operationId: ban
+      summary: Ban addresses or networks.
+      tags: [admin]
+      security: [admin: [bans]]
+      requestBody: {$ref: "#/components/requestBodies/Ban"}
+      responses:
+        "200": {$ref: "#/components/responses/Banned"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/bans/{target}:
+    servers: [url: "http://127.0.0.1:7431"]
+    parameters: [{$ref: "#/components/parameters/Target"}]
+    delete:
+      operationId: unban
+      summary: Lift the ban on exactly that address or network.
+      tags: [admin]
+      security: [admin: [bans]]
+      responses:
+        "200": {$ref: "#/components/responses/Removed"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/anomalies:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: listAnomalies
+      summary: Callers far above their usual rate.
+      tags: [admin]
+      security: [admin: [read]]
+      responses:
+        "200": {$ref: "#/components/responses/Anomalies"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/floods:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: listFloods
+      summary: This host's current and recent floods.
+      tags: [admin]
+      security: [admin: [read]]
+      responses:
+        "200": {$ref: "#/components/responses/Floods"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/status:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: status
+      summary: As `headgate status --json`.
+      tags: [admin]
+      security: [admin: [read]]
+      responses:
+        "200": {$ref: "#/components/responses/Report"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/stats:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: stats
+      summary: As `headgate stats --json`.
+      tags: [admin]
+      security: [admin: [read]]
+      responses:
+        "200": {$ref: "#/components/responses/Report"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/top:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: top
+      summary: The stats, with the heaviest addresses, ASNs, countries and keys, and the floods.
+      tags: [admin]
+      security: [admin: [read]]
+      responses:
+        "200": {$ref: "#/components/responses/Report"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/reload:
+    servers: [url: "http://127.0.0.1:7431"]
+    post:
+      operationId: reload
+      summary: Apply the configuration file.
+      tags: [admin]
+      security: [admin: [operate]]
+      responses:
+        "200": {$ref: "#/components/responses/Reloaded"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/detach:
+    servers: [url: "http://127.0.0.1:7431"]
+    post:
+      operationId: detach
+      summary: Remove the XDP program until the next reload.
+      tags: [admin]
+      security: [admin: [operate]]
+      responses:
+        "200": {$ref: "#/components/responses/Detached"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/backup:
+    servers: [url: "http://127.0.0.1:7431"]
+    get:
+      operationId: backUp
+      summary: Keys, tenants, bans and quotas.
+      tags: [admin]
+      security: [admin: [operate]]
+      parameters:
+        - {name: quotas, in: query, schema: {type: boolean, default: true}}
+      responses:
+        "200": {$ref: "#/components/responses/Backup"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/restore:
+    servers: [url: "http://127.0.0.1:7431"]
+    post:
+      operationId: restore
+      summary: Restore a backup, all or nothing.
+      tags: [admin]
+      security: [admin: [operate]]
+      parameters:
+        - {name: force, in: query, schema: {type: boolean}, description: Accepts risky bans.}
+      requestBody: {$ref: "#/components/requestBodies/Backup"}
+      responses:
+        "200": {$ref: "#/components/responses/Restored"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
+  /v1/fleet/join:
+    servers: [url: "http://127.0.0.1:7431"]
+    post:
+      operationId: joinFleet
+      summary: Join the fleet that this host's Redis belongs to.
+      tags: [admin]
+      security: [admin: [operate]]
+      requestBody: {$ref: "#/components/requestBodies/Join"}
+      responses:
+        "200": {$ref: "#/components/responses/Joined"}
+        default: {$ref: "#/components/responses/AdminProblem"}
+
 components:
   securitySchemes:
     token:
@@ -239,8 +619,141 @@ components:
       in: header
       name: Headgate-Token
       description: Needed when `api.token_file` is set.
+    admin:
+      type: http
+      scheme: bearer
+      description: >-
+        One of `admin.tokens`, whose `may` has the right that the route names. `read` allows every
+        GET but the backup. The control socket needs no token.
+
+  requestBodies:
+    NewKey:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              id: {type: string, description: Random by default.}
+              tier: {$ref: "#/components/schemas/Text"}
+              tenant: {$ref: "#/components/schemas/Text"}
+              expires: {$ref: "#/components/schemas/Expiry"}
+              suspended: {type: boolean}
+              limits: {$ref: "#/components/schemas/OverrideChanges"}
+    KeyChange:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            description: Null clears a member.
+            properties:
+              tier: {$ref: "#/components/schemas/Text"}
+              tenant: {$ref: "#/components/schemas/Text"}
+              expires: {$ref: "#/components/schemas/Expiry"}
+              suspended: {type: boolean}
+              limits: {$ref: "#/components/schemas/OverrideChanges"}
+    Rotation:
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            properties:
+              overlap: {type: string, default: 24h, description: How long the old secret still works.}
+    Import:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [keys]
+            properties:
+              force: {type: boolean, description: Accepts secrets of under 16 characters.}
+              keys:
+                type: array
+                items:
+                  type: object
+                  additionalProperties: false
+                  properties:
+                    key: {type: string, description: The secret.}
+                    sha256: {type: string, description: "In place of `key`, in hexadecimal."}
+                    id: {type: string}
+                    tier: {$ref: "#/components/schemas/Text"}
+                    tenant: {$ref: "#/components/schemas/Text"}
+                    expires: {$ref: "#/components/schemas/Expiry"}
+                    suspended: {type: boolean}
+                    limits: {$ref: "#/components/schemas/OverrideChanges"}
+                    revoked: {type: boolean, description: Removes the key if it is known.}
+    TenantChange:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            description: Null clears a member.
+            properties:
+              tier: {$ref: "#/components/schemas/Text"}
+              suspended: {type: boolean}
+              limits: {$ref: "#/components/schemas/OverrideChanges"}
+              cycle_start: {type: [string, "null"], format: date}
+              timezone: {type: [string, "null"], examples: [Europe/Berlin]}
+    Ban:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            description: Needs either target or targets.
+            properties:
+              target: {type: string, examples: [192.0.2.0/24]}
+              targets: {type: array, items: {type: string}}
+              for: {type: string, description: For good by default., examples: [10min]}
+              reason: {type: string}
+              force: {type: boolean, description: Accepts a risky ban.}
+              shorten: {type: boolean, description: Replaces a longer ban.}
+    Join:
+      required: true
+      content:
+        application/json:
+          schema:
+            type: object
+            additionalProperties: false
+            required: [backed_up]
+            properties:
+              backed_up: {const: true, description: You have saved a backup without quotas.}
+              merge: {type: boolean, description: Adds this host's keys to the fleet's.}
+    Backup:
+      required: true
+      content:
+        application/octet-stream: {}
 
   parameters:
+    Id: {name: id, in: path, required: true, schema: {type: string}}
+    Subject: {name: subject, in: path, required: true, schema: {type: string}, example: "key:acme-ci"}
+    Target: {name: target, in: path, required: true, schema: {type: string}, example: 192.0.2.0/24}
+    From:
+      name: from
+      in: query
+      required: true
+      description: The first UTC day, or a whole hour such as 2026-01-15T00:00+01:00.
+      schema: {type: string}
+    To:
+      name: to
+      in: query
+      required: true
+      description: The last UTC day, or the hour at which the period ends.
+      schema: {type: string}
+    Grouping: {name: by, in: query, schema: {enum: [subject, day, tenant, "day,tenant"]}}
+    Partial:
+      name: partial
+      in: query
+      description: Without it, a host that may lack some use answers 503.
+      schema: {type: boolean}
     ForwardedFor:
       name: X-Forwarded-For
       in: header
@@ -334,6 +847,197 @@ components:
       content:
         text/plain:
           schema: {type: string}
+    Key:
+      description: The key.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Key"}
+    KeyPage:
+      description: A page of keys. `next` is null on the last.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [keys, next]
+            properties:
+              keys: {type: array, items: {$ref: "#/components/schemas/Key"}}
+              next: {$ref: "#/components/schemas/Text"}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Imported:
+      description: How many keys were stored, and how many removed.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [imported, revoked]
+            properties:
+              imported: {type: integer}
+              revoked: {type: integer}
+    Tenant:
+      description: The tenant.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Tenant"}
+    Tenants:
+      description: All of them.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [tenants]
+            properties:
+              tenants: {type: array, items: {$ref: "#/components/schemas/Tenant"}}
+    Removed:
+      description: What was removed.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [removed]
+            properties:
+              removed: {type: string}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Usage:
+      description: The limits, as they stand now.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [subject, tier, degraded, limits]
+            properties:
+              subject: {type: string}
+              tier: {$ref: "#/components/schemas/Text"}
+              degraded: {type: boolean}
+              limits: {type: array, items: {$ref: "#/components/schemas/LimitUsage"}}
+    History:
+      description: A period for each day or hour.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [subject, by, from, to, total, periods, warnings]
+            properties:
+              subject: {type: string}
+              by: {enum: [day, hour]}
+              from: {$ref: "#/components/schemas/Time"}
+              to: {$ref: "#/components/schemas/Time"}
+              total: {$ref: "#/components/schemas/Use"}
+              periods: {type: array, items: {$ref: "#/components/schemas/Use"}}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Export:
+      description: Each request is in one row.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [from, to, rows, warnings]
+            properties:
+              from: {$ref: "#/components/schemas/Time"}
+              to: {$ref: "#/components/schemas/Time"}
+              rows: {type: array, items: {$ref: "#/components/schemas/Use"}}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Bans:
+      description: All of them.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [bans]
+            properties:
+              bans: {type: array, items: {$ref: "#/components/schemas/Ban"}}
+    Banned:
+      description: How many targets, and until when.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [banned, expires_at, warnings]
+            properties:
+              banned: {type: integer}
+              expires_at: {$ref: "#/components/schemas/Time"}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Anomalies:
+      description: All of them.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [anomalies]
+            properties:
+              anomalies: {type: array, items: {$ref: "#/components/schemas/Anomaly"}}
+    Floods:
+      description: The floods, and why any defence has stood down.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [floods, stood_down]
+            properties:
+              floods: {type: array, items: {$ref: "#/components/schemas/Flood"}}
+              stood_down: {$ref: "#/components/schemas/Warnings"}
+    Report:
+      description: As the command prints it.
+      content:
+        application/json:
+          schema: {type: object}
+    Reloaded:
+      description: Applied.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [warnings]
+            properties:
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Detached:
+      description: The interfaces that are no longer filtered.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [detached]
+            properties:
+              detached: {type: array, items: {type: string}}
+    Restored:
+      description: What the backup held.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [keys, tenants, bans, quotas]
+            properties:
+              keys: {type: integer}
+              tenants: {type: integer}
+              bans: {type: integer}
+              quotas: {type: boolean}
+    Joined:
+      description: The keys that the host now has, and up to 10 records that it dropped.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [keys, warnings]
+            properties:
+              keys: {type: integer}
+              warnings: {$ref: "#/components/schemas/Warnings"}
+    Csv:
+      description: A header, and a row for each of the export's.
+      content:
+        text/csv:
+          schema: {type: string}
+    Backup:
+      description: It holds the keys' hashes, so keep it private.
+      content:
+        application/octet-stream: {}
+    AdminProblem:
+      description: An error, which `error` names.
+      headers:
+        WWW-Authenticate:
+          description: With a 401.
+          schema: {const: Bearer}
+      content:
+        application/problem+json:
+          schema: {$ref: "#/components/schemas/AdminProblem"}
 
   schemas:
     Id:
@@ -529,3 +1233,153 @@ components:
         member:
           type: string
           description: The member, header or query parameter that is at fault.
+
+    Time:
+      type: [string, "null"]
+      format: date-time
+    Warnings:
+      type: array
+      items: {type: string}
+    Expiry:
+      type: [string, "null"]
+      examples: [90d, "2027-01-31", "2027-01-31T12:00:00+01:00", never]
+    Overrides:
+      description: The customer's own rates, by the name of the limit.
+      type: object
+      additionalProperties: {type: string}
+    OverrideChanges:
+      description: A rate or a number of slots for each limit named. Null removes one, or all.
+      type: [object, "null"]
+      additionalProperties: {type: [string, integer, "null"]}
+      examples: [{quota: 250k/month}]
+
+    Key:
+      type: object
+      required: [id, tier, tenant, status, created_at, expires_at, old_secret_expires_at, limits,
+                 last_used_at]
+      properties:
+        id: {type: string}
+        tier: {$ref: "#/components/schemas/Text"}
+        tenant: {$ref: "#/components/schemas/Text"}
+        status: {enum: [active, suspended, expired]}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        old_secret_expires_at: {$ref: "#/components/schemas/Time"}
+        limits: {$ref: "#/components/schemas/Overrides"}
+        last_used_at: {$ref: "#/components/schemas/Time"}
+        secret: {type: string, description: Only when it has just been made.}
+        warnings: {$ref: "#/components/schemas/Warnings"}
+
+    Tenant:
+      type: object
+      required: [id, tier, status, cycle_start, timezone, limits]
+      properties:
+        id: {type: string}
+        tier: {$ref: "#/components/schemas/Text"}
+        status: {enum: [active, suspended]}
+        cycle_start: {type: [string, "null"], format: date}
+        timezone: {$ref: "#/components/schemas/Text"}
+        limits: {$ref: "#/components/schemas/Overrides"}
+        warnings: {$ref: "#/components/schemas/Warnings"}
+
+    LimitUsage:
+      type: object
+      required: [name, route, unit, limit, used, remaining, reset]
+      properties:
+        name: {type: string}
+        route: {$ref: "#/components/schemas/Text"}
+        unit: {$ref: "#/components/schemas/Text"}
+        limit: {type: integer}
+        used: {type: integer, description: Above the limit when it is overdrawn.}
+        remaining: {type: integer, minimum: 0}
+        reset: {type: integer, description: Seconds until it is whole again.}
+
+    Use:
+      type: object
+      required: [allowed, refused, cost, units, refused_by]
+      properties:
+        start:
+          $ref: "#/components/schemas/Time"
+          description: Of a history's period.
+        day: {type: string, format: date, description: In an export by day.}
+        subject: {type: string, description: "In an export, as are tenant and tier."}
+        tenant: {$ref: "#/components/schemas/Text"}
+        tier: {type: string}
+        allowed: {type: integer}
+        refused: {type: integer}
+        cost: {type: integer}
+        units: {type: object, additionalProperties: {type: integer}}
+        refused_by: {type: object, additionalProperties: {type: integer}}
+
+    Ban:
+      type: object
+      required: [target, automatic, scope, reason, created_at, expires_at, remaining_seconds,
+                 lifted_by]
+      properties:
+        target: {type: string}
+        automatic: {type: boolean}
+        scope: {enum: [all, ports, requests]}
+        reason: {$ref: "#/components/schemas/Text"}
+        created_at: {$ref: "#/components/schemas/Time"}
+        expires_at: {$ref: "#/components/schemas/Time"}
+        remaining_seconds: {type: [integer, "null"]}
+        lifted_by:
+          description: The lists that take precedence, over the whole target or a part of it.
+          type: array
+          items:
+            type: object
+            properties:
+              list: {enum: [clients.proxies, api.allow, edge.allow]}
+              whole: {type: boolean}
+
+    Anomaly:
+      type: object
+      required: [subject, normal_per_minute, current_per_minute, since]
+      properties:
+        subject: {type: string}
+        normal_per_minute: {type: integer}
+        current_per_minute: {type: integer}
+        since: {$ref: "#/components/schemas/Time"}
+
+    Flood:
+      type: object
+      required: [id, kind, port, source_port, started_at, ended_at, peak_per_second, packets, action,
+                 note, rule, patterns]
+      properties:
+        id: {type: string}
+        kind: {enum: [syn, tcp, udp, fragments, limit]}
+        port: {type: [integer, "null"], description: Null for any.}
+        source_port: {type: [integer, "null"]}
+        started_at: {$ref: "#/components/schemas/Time"}
+        ended_at: {$ref: "#/components/schemas/Time"}
+        peak_per_second: {type: integer}
+        packets: {type: integer}
+        action: {enum: [answered, dropped, ordered, passed, shadow]}
+        note: {$ref: "#/components/schemas/Text"}
+        rule:
+          $ref: "#/components/schemas/Text"
+          description: The rule whose shared limit was spent.
+        patterns:
+          type: array
+          items:
+            type: object
+            required: [description, share, filter, current]
+            properties:
+              description: {type: string, examples: ["ttl 241, length 361"]}
+              share: {type: number}
+              filter: {type: string, description: For tcpdump.}
+              current: {type: boolean}
+
+    AdminProblem:
+      type: object
+      required: [type, title, status, detail, error]
+      properties:
+        type: {const: "about:blank"}
+        title: {type: string}
+        status: {type: integer}
+        detail: {type: string}
+        error:
+          enum: [invalid_request, needs_force, malformed_request, invalid_token, forbidden, not_found,
+                 method_not_allowed, request_timeout, conflict, body_too_large, invalid_configuration,
+                 head_too_large, failed, store_unavailable, too_many_connections]
+        index: {type: integer, description: Which of an import's keys is at fault.}

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -41,6 +42,8 @@ class Server(ABC):
     port: int
     pid: int
     redis: RedisServer | None = None
+    # If set, each key's credential, which then goes as a bearer.
+    bearers: Sequence[str] = ()
 
     @abstractmethod
     def used(self, key: int) -> int:
@@ -51,8 +54,9 @@ class Server(ABC):
         return path
 
     def ask(self, path: str, key: int) -> Response:
+        credential = self.bearers[key] if self.bearers else secret(key)
         with closing(http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE_S)) as connection:
-            return exchange(connection, "GET", path, headers={"X-API-Key": secret(key)})
+            return exchange(connection, "GET", path, headers={"X-API-Key": credential})
 
 
 class Headgate(Server):
@@ -70,10 +74,18 @@ routes:
   - {name: other, path: /*, cost: %d}
 """
 
-    def __init__(self, cleanup: ExitStack, keys: int, redis: RedisServer | None = None) -> None:
+    def __init__(
+        self,
+        cleanup: ExitStack,
+        keys: int,
+        redis: RedisServer | None = None,
+        api: str = "",
+        files: Mapping[str, str] | None = None,
+    ) -> None:
         rows = "".join(f"{secret(key)},bench,k{key}\n" for key in range(keys))
         config = self.CONFIG % (redis.url if redis else "memory", self.COST, self.COST)
-        self.daemon = Daemon(config, files={"keys.csv": "key,tier,id\n" + rows})
+        config += f"api: {{listen: ['127.0.0.1:$PORT'], {api}}}\n"
+        self.daemon = Daemon(config, files={"keys.csv": "key,tier,id\n" + rows, **(files or {})})
         cleanup.enter_context(self.daemon).start(ON_SERVER_CPU)
         self.daemon.cli("key", "import", self.daemon.folder / "keys.csv")
         self.port, self.pid, self.redis = self.daemon.port, self.daemon.pid, redis

@@ -71,13 +71,14 @@ class Load:
             "X-Forwarded-For: 192.0.2.1",
             "X-Forwarded-Method: GET",
             f"X-Forwarded-Uri: {self.workload.path}",
-            f"X-API-Key: {SECRET_PREFIX}",
+            "Authorization: Bearer " if self.server.bearers else f"X-API-Key: {SECRET_PREFIX}",
         ]
         options = f"--threads 1 --connections {CONNECTIONS} --duration {seconds}s --timeout 10s"
         walk = f"{FIRST_KEY} {self.workload.keys} {STRIDE} {self.key_at(self.sent)}"
         script = ["--script", str(PEERS / "wrk.lua"), f"http://127.0.0.1:{self.server.port}", "--"]
         done = run(
-            [*ON_LOAD_CPU, "wrk", *options.split(), *script, "\r\n".join(head), *walk.split()]
+            [*ON_LOAD_CPU, "wrk", *options.split(), *script, "\r\n".join(head), *walk.split()],
+            input="\n".join(self.server.bearers),
         )
         totals: dict[str, int] = json.loads(done.stdout.splitlines()[-1])
         self.sent += totals["requests"]

@@ -11,17 +11,17 @@ import pytest
 
 import needs
 from flooded_host import (
+    GREETING,
     IPV4,
     IPV6,
     PUBLISH_CONTAINER,
-    firewall,
-    GREETING,
     Site,
     asks,
     connect,
     connects_at_once,
     current_floods,
     echoes,
+    firewall,
     retransmissions,
     run_ip,
     served,

@@ -5,11 +5,11 @@ import re
 import jsonschema
 import openapi_spec_validator
 import pytest
-import yaml
 
 from harness import ROOT, free_port
+from openapi import DECISION_PATHS as PATHS
+from openapi import DOCUMENT, Auditor, described_responses
 
-DOCUMENT = yaml.safe_load((ROOT / "docs" / "openapi.yaml").read_text())
 CONFIG = """
 api: {listen: ['127.0.0.1:$PORT'], headers: [%s, x-ratelimit]}
 tiers:
@@ -18,56 +18,6 @@ tiers:
   open: {limits: unlimited}
 routes: [{name: search, path: /search, limits: [5/h]}]
 """
-# Headers that belong to HTTP itself, and to CORS.
-GENERAL = re.compile("Content-.*|Connection|Cache-Control|Access-Control-.*")
-
-
-def resolved(node):
-    """With references written out, and no room for members that a schema does not name."""
-    if isinstance(node, list):
-        return [resolved(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    if "$ref" in node:
-        _, _, section, name = node["$ref"].split("/")
-        return resolved(DOCUMENT["components"][section][name])
-    closed = {"additionalProperties": False} if "properties" in node else {}
-    return closed | {key: resolved(value) for key, value in node.items()}
-
-
-PATHS = resolved(DOCUMENT["paths"])
-
-
-class Auditor:
-    """Holds every answer to the document, and notes which of its responses have been seen."""
-
-    def __init__(self):
-        self.seen = set()
-
-    def ask(self, daemon, method, target, body=None, headers=None):
-        answer = daemon.request(method, target, body, headers)
-        path, status = target.partition("?")[0], str(answer.status)
-        responses = PATHS[path][method.lower()]["responses"]
-        self.seen.add((path, method.lower(), status))
-        described = responses.get(status, responses["default"])
-        self.check_headers(answer, described.get("headers", {}))
-        if "content" not in described or "Headgate-Problem" in answer.headers:
-            assert answer.body == b""
-            return answer
-        media_type = answer.headers.get_content_type()
-        value = answer.json if media_type.endswith("json") else answer.body.decode()
-        jsonschema.validate(value, described["content"][media_type]["schema"])
-        return answer
-
-    @staticmethod
-    def check_headers(answer, described):
-        assert all(name in answer.headers for name, it in described.items() if it.get("required"))
-        for name, value in answer.headers.items():
-            if not GENERAL.fullmatch(name):
-                schema = described[name]["schema"]
-                jsonschema.validate(
-                    int(value) if schema.get("type") == "integer" else value, schema
-                )
 
 
 def test_the_document_is_valid():
@@ -92,7 +42,7 @@ def ask_everything(auditor, daemon):
 
 
 def test_every_answer_is_described_and_every_description_occurs(start_daemon):
-    auditor = Auditor()
+    auditor = Auditor(PATHS)
     for dialect in ("draft-6", "draft-8"):
         daemon = start_daemon(CONFIG % dialect)
         daemon.cli("ban", "192.0.2.9", "--for", "1h")
@@ -122,14 +72,8 @@ def test_every_answer_is_described_and_every_description_occurs(start_daemon):
             answer = auditor.ask(daemon, method.upper(), path)
             assert (answer.status == 401) == (operation.get("security") != []), path
 
-    described = {
-        (path, method, status)
-        for path, operations in PATHS.items()
-        for method, operation in operations.items()
-        for status in operation["responses"].keys() - {"default"}
-    }
     # A ticket takes an hour to expire. The limiter's tests advance a clock for that.
-    assert described - auditor.seen == {("/v1/settle", "post", "410")}
+    assert described_responses(PATHS) - auditor.seen == {("/v1/settle", "post", "410")}
 
 
 VALUES = [None, True, -1, 0, 0.5, 99, 100, 599, 600, 10**12, 10**12 + 1, [], {"tokens": -1}]

@@ -94,7 +94,7 @@ void WebhookSources::publish_flood(const Flood& flood, bool ended) {
                               {"source_port", port_or_null(flood.source_port)},
                               {"action", flood.action},
                               {"started_at", format_instant(flood.started_at)},
-                              {"peak_per_s", flood.peak_per_s},
+                              {"peak_per_second", flood.peak_per_s},
                               {"packets", flood.packets}}});
 }
 

@@ -3,7 +3,7 @@
 local limiter = require("headgate.limiter")
 
 -- Right after where rate-limiting runs, and so after authentication.
-local Headgate = { PRIORITY = 909, VERSION = "0.1.0" }
+local Headgate = { PRIORITY = 909, VERSION = "0.2.0" }
 
 -- The most that Kong gives. Leaving one out could hide a key.
 local MAX_HEADERS = 1000

@@ -1,6 +1,6 @@
 -- For `luarocks make`, from the root of the checkout.
 package = "kong-plugin-headgate"
-version = "0.1.0-1"
+version = "0.2.0-1"
 source = { url = "file://." }
 description = {
   summary = "A Kong plugin for the headgate rate limiter",
