@@ -88,10 +88,12 @@ Target envoy_rules() {
 }
 
 Target envoy_json() {
-  return {"envoy_json",
-          check_envoy_json,
-          {std::string(kCallSeed)},
-          {"null", "18446744073709551615", "\\u0000", "0123456789abcdef", "{},", "-1", "1e3"}};
+  return {
+      "envoy_json",
+      check_envoy_json,
+      {std::string(kCallSeed),
+       R"({"domain":"d","descriptors":[{"entries":[{"key":"a","value":"/files/2026/report_a.b:c|d, e%2C and a long tail"}]}]})"},
+      {"null", "18446744073709551615", "\\u0000", "0123456789abcdef", "{},", "-1", "1e3"}};
 }
 
 }  // namespace headgate::fuzz

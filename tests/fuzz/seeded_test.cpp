@@ -44,7 +44,9 @@ class Seeded : public testing::TestWithParam<std::size_t> {};
 TEST_P(Seeded, PropertiesHold) {
   constexpr int kInputs = 4000;
   const Target target = all_targets()[GetParam()];
-  std::mt19937 random(GetParam());
+  // By its name, so that a new target leaves the others' inputs as they are.
+  std::seed_seq seed(target.name.begin(), target.name.end());
+  std::mt19937 random(seed);
   std::vector<std::string> inputs = target.seeds;
   int accepted = 0;
   for (std::size_t i = 0; i < kInputs; ++i) {

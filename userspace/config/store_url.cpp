@@ -103,9 +103,9 @@ RedisPolicy parse_socket_url(std::string_view url) {
   // A path may hold an "@", as those of systemd's instances do.
   if (!url.starts_with('/')) take_login(url, redis);
   const std::string_view path = take_until(url, "?");
-  const auto database = url.empty()              ? std::uint16_t{0}
-                        : url.starts_with("db=") ? parse_number<std::uint16_t>(url.substr(3))
-                                                 : std::nullopt;
+  std::optional<std::uint16_t> database = 0;
+  if (!url.empty())
+    database = parse_number<std::uint16_t>(url.starts_with("db=") ? url.substr(3) : "");
   if (!path.starts_with('/') || printable(path) != path || !database) {
     throw InputError("the URL does not end with the whole path of a socket, or that and ?db=N",
                      "write it as in redis+unix:///run/redis/redis.sock, with three slashes");

@@ -7,8 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include <boost/algorithm/string/split.hpp>
-
 #include "base/text.hpp"
 #include "daemon/exposition.hpp"
 
@@ -22,10 +20,9 @@ std::vector<std::string> levels_of(const std::string& written) {
   std::string name = written;
   if (std::ranges::count(name, '.') > 3) name = std::regex_replace(name, kIpv4, "$1_$2_$3_$4");
   std::ranges::replace_if(name, [](char letter) { return letter == ':' || letter == '|'; }, '_');
-  std::vector<std::string> levels;
-  boost::split(levels, name, [](char letter) { return letter == '.'; });
-  levels.resize(3);
-  for (std::string& level : levels) level = printable(level);
+  std::vector<std::string> levels(3);
+  std::string_view rest = name;
+  for (std::string& level : levels) level = printable(take_item(rest, "."));
   return levels;
 }
 

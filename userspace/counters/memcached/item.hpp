@@ -38,7 +38,7 @@ struct Marker {
   std::uint8_t repeats = 0;
   Instant charged_at;
   TicketNumber ticket;
-  boost::container::small_vector<std::int64_t, 2> receipts;
+  std::vector<std::int64_t> receipts;
 };
 
 struct Item {
