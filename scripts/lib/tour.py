@@ -86,7 +86,7 @@ class Tour:
     def packets(self, **labels: str) -> int:
         return int(self.daemon.metric("headgate_edge_packets_total", **labels))
 
-    def cut_a_flood(self, sources: str, bucket: Bucket) -> None:
+    def cut_a_flood(self, sources: str, bucket: Bucket, reserve: int = 0) -> None:
         dropped_before = self.packets(verdict="drop")
         with self.flood(sources) as figures:
             visits = self.connections(VISITOR)
@@ -94,8 +94,9 @@ class Tour:
         allowance = bucket.burst + bucket.per_s * figures["seconds"]
         self.show(
             f"{figures['sent']:,} SYNs in {figures['seconds']:.2f} s: {passed:,} passed; "
-            f"{bucket.burst} + {bucket.per_s}/s allows {allowance:,.0f}",
-            abs(passed / allowance - 1) < 0.02,
+            f"{bucket.burst} + {bucket.per_s}/s allows {allowance:,.0f}"
+            + (f", of which {reserve} are kept back for other senders" if reserve else ""),
+            0.98 * allowance - reserve < passed < 1.02 * allowance,
         )
         self.show(
             f"meanwhile an ordinary client connected {visits} of {TRIES} times", visits == TRIES
@@ -170,7 +171,7 @@ class Tour:
         print("1. One address floods port 80")
         self.cut_a_flood("192.0.2.66", PER_IP)
         print("2. 256 addresses of AS64500 flood it, each under the limit per address")
-        self.cut_a_flood("203.0.113.0/24", PER_ASN)
+        self.cut_a_flood("203.0.113.0/24", PER_ASN, reserve=round(0.24 * PER_ASN.per_s))
         print("3. A key of the free tier, 60/min, calls the API")
         self.meet_a_429()
         print("4. An address that ignores its 429s moves down to the NIC")

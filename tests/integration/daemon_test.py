@@ -72,7 +72,7 @@ def test_keys_and_quotas_survive_a_crash(start_daemon):
     secret = daemon.cli_json("key", "add", "--tier", "pro")["secret"]
 
     def stored():
-        return [path.read_bytes() for path in sorted(daemon.state_dir.iterdir())]
+        return [path.read_bytes() for path in sorted(daemon.state_dir.glob("state.db*"))]
 
     before = stored()
     daemon.check(user="u", cost=42)
@@ -85,16 +85,17 @@ def test_keys_and_quotas_survive_a_crash(start_daemon):
     assert remaining(daemon) == 58
 
 
-def test_state_of_a_newer_format_is_refused_untouched(start_daemon):
+@pytest.mark.parametrize(("file", "cause"), [("state.db", "999"), ("history.db", "later release")])
+def test_state_of_a_newer_format_is_refused_untouched(start_daemon, file, cause):
     daemon = start_daemon()
     daemon.stop()
-    (path,) = daemon.state_dir.glob("*.db")
+    path = daemon.state_dir / file
     with closing(sqlite3.connect(path)) as database:
         database.execute("PRAGMA user_version = 999")
     before = path.read_bytes()
     done = daemon.cli("run", check=False)
     assert done.returncode != 0
-    assert "999" in done.stderr
+    assert cause in done.stderr
     assert path.read_bytes() == before
 
 

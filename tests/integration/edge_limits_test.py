@@ -12,33 +12,37 @@ from traffic import SERVER_IPV4, allowance, edge_config, one_rule
 # A second's worth of burst, so that a sender that is kept waiting loses no tokens.
 LIMIT = {"rate": "1000/s", "burst": 1000}
 NETWORKS = {"asn.csv": "198.18.0.0/16,64500\n2001:db8::/48,64500\n198.19.0.0/16,64501\n"}
+# While a pattern applies, a shared limit keeps 240 ms of its rate back for those who do not fit it.
+RESERVES = {"ip": 0, "asn": 240}
 
 
-def assert_held_to_limit(*outcomes):
+def assert_held_to_limit(*outcomes, reserve=0):
     expected = allowance(outcomes, burst=1000, per_second=1000)
     assert sum(each.sent for each in outcomes) > 5 * expected
-    assert sum(each.arrived for each in outcomes) == pytest.approx(expected, rel=0.02)
+    assert 0.98 * expected - reserve <= sum(each.arrived for each in outcomes) <= 1.02 * expected
 
 
 @pytest.mark.parametrize("mode", ["native", "generic"])
 @pytest.mark.parametrize(
-    ("per", "flooding", "quiet"),
+    ("per", "flooding", "quiet", "floods"),
     [
-        ("ip", "198.18.0.1", "198.18.0.2"),
-        ("ip", "2001:db8:0:1::/64", "2001:db8:0:2::1"),
-        ("asn", "198.18.0.0/16", "198.19.0.1"),
+        ("ip", "198.18.0.1", "198.18.0.2", "on"),
+        ("ip", "2001:db8:0:1::/64", "2001:db8:0:2::1", "on"),
+        ("asn", "198.18.0.0/16", "198.19.0.1", "on"),
+        ("asn", "198.18.0.0/16", "198.19.0.1", "off"),
     ],
 )
 def test_a_flood_gets_its_rate_and_a_quiet_source_loses_nothing(
-    wire, start_daemon, mode, per, flooding, quiet
+    wire, start_daemon, mode, per, flooding, quiet, floods
 ):
-    config = edge_config(mode=mode, networks=["asn.csv"], rules=one_rule(per=per, **LIMIT))
+    rules = one_rule(per=per, **LIMIT)
+    config = edge_config(mode=mode, networks=["asn.csv"], rules=rules, floods=floods)
     daemon = start_daemon(config, host=wire.server, files=NETWORKS)
     assert wire.attached()["mode"] == mode
 
     flows = wire.start(flooding, rate=50000, duration=1), wire.start(quiet, rate=200, duration=1)
     flood, ordinary = (flow.finish() for flow in flows)
-    assert_held_to_limit(flood)
+    assert_held_to_limit(flood, reserve=RESERVES[per] if floods == "on" else 0)
     assert ordinary.arrived == ordinary.sent == 200
     dropped = daemon.metric("headgate_edge_packets_total", rule="all", verdict="drop", reason=per)
     assert dropped == flood.sent - flood.arrived
@@ -67,7 +71,7 @@ def test_two_cpus_and_two_interfaces_share_one_bucket(wire, start_daemon, mode, 
         for each, source, cpu in zip(wires, sources, cpus, strict=True)
     ]
     outcomes = [flow.finish() for flow in flows]
-    assert_held_to_limit(*outcomes)
+    assert_held_to_limit(*outcomes, reserve=RESERVES[per])
     assert all(each.arrived > 0 for each in outcomes)
 
 

@@ -142,7 +142,7 @@ def test_every_counter_expires_and_none_before_it_is_full_again(redis, pair, nam
         key: server.command("EXPIRETIME", key)
         for server in redis.primaries
         for key in server.command("KEYS", "headgate:1:*")
-        if "{registry}" not in key
+        if "{registry}" not in key and not key.endswith(("{history}:catalog", ":1:names"))
     }
     assert -1 not in expiries.values()
     ours = [at for key, at in expiries.items() if key.endswith((f"{name}}}", "192.0.2.1}"))]

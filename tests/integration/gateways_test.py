@@ -287,7 +287,7 @@ def test_a_refusal_for_want_of_redis_is_relayed(start_gateway):
     store = f"store: {{url: 'redis://127.0.0.1:{free_port()}', on_failure: deny}}"
     gateway = start_gateway(policy=POLICY + store)
     refused = gateway.get()
-    assert refused.status == (429 if isinstance(gateway, Envoy) else 503)
+    assert refused.status == 503
     assert refused.json["error"] == "store_unavailable"
 
 

@@ -197,17 +197,23 @@ std::optional<RateUnit> rate_unit(std::string_view word, std::string_view text) 
 
 }  // namespace
 
-Micros parse_duration(std::string_view text) {
+Micros parse_duration_or_zero(std::string_view text) {
+  if (text == "0") return {};
   Cursor cursor(text);
   const std::optional<Span> span = take_span(cursor, false, text);
   if (!span) {
     throw InputError(fmt::format("{} is not a duration", quote(text)),
                      R"(write a number and a unit, such as "50ms", "30s", "10min", "1h" or "7d")");
   }
-  if (span->micros == 0) throw InputError(fmt::format("duration {} is zero", quote(text)));
   if (span->micros > static_cast<Uint128>(kMaxDuration.count()))
     throw InputError(fmt::format("duration {} is longer than ten years", quote(text)));
   return Micros(static_cast<std::int64_t>(span->micros));
+}
+
+Micros parse_duration(std::string_view text) {
+  const Micros span = parse_duration_or_zero(text);
+  if (span == Micros()) throw InputError(fmt::format("duration {} is zero", quote(text)));
+  return span;
 }
 
 std::int64_t parse_count(std::string_view text) {

@@ -21,6 +21,8 @@ struct Rate {
 
 // "50ms", "10min", "1h30m", "2 days". Above zero, and at most ten years.
 Micros parse_duration(std::string_view text);
+// Zero needs no unit.
+Micros parse_duration_or_zero(std::string_view text);
 
 // "1000", "1,000", "10k", "1.5M". At most kMaxAmount.
 std::int64_t parse_count(std::string_view text);

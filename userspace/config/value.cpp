@@ -139,7 +139,7 @@ std::int64_t Value::count(std::int64_t min, std::int64_t max) const {
 }
 
 Micros Value::duration(Micros min, Micros max) const {
-  const Micros span = parse(parse_duration);
+  const Micros span = parse(min == Micros() ? parse_duration_or_zero : parse_duration);
   if (span < min || span > max) {
     fail(fmt::format("{} must be from {} to {}, not {}", key_, format_span(min), format_span(max),
                      quoted()));

@@ -17,6 +17,7 @@ TEST(Quantities, Durations) {
   for (const char* text : {"", "10", "min", "-1s", "0s", "1h30", "11y", "1M", "1,5s", "5 parsecs",
                            "999999999999999999999999999999999999999999y"})
     EXPECT_THROW(parse_duration(text), InputError) << text;
+  for (const char* text : {"0", "0s", "0 hours"}) EXPECT_EQ(parse_duration_or_zero(text), Micros());
 }
 
 TEST(Quantities, CountsAndSizes) {

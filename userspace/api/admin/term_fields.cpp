@@ -166,9 +166,7 @@ void apply_tenant_terms(const JsonFields& fields, const Policy& policy, Tenant& 
 Micros read_overlap(const JsonFields& fields) {
   const std::string text = fields.text("overlap").value_or("");
   if (text.empty()) return std::chrono::hours(24);
-  for (const std::string_view zero : {"0", "0ms", "0s", "0m", "0min", "0h", "0d"})
-    if (text == zero) return {};
-  return parse_member("overlap", text, parse_duration);
+  return parse_member("overlap", text, parse_duration_or_zero);
 }
 
 json::object key_json(const ApiKey& key, Instant now) {
