@@ -66,13 +66,11 @@ __noinline int count_use(__u64 key, __u64 now_ticks, __u64 counter_row, __u64 bu
   if (!set || !order) return 0;
   __u64* slot = find_known(set, key);
   __u64 uses = slot ? uses_of(*slot, now_ticks) : 0;
-  if (uses == STEADY_USES) {
-    expect_known(order, now_ticks);
-  } else if (busy || order->calm_after_ticks > now_ticks) {
-    return 0;
-  } else if (++uses == STEADY_USES) {
-    expect_known(order, now_ticks);
+  if (uses != STEADY_USES) {
+    if (busy || order->calm_after_ticks > now_ticks) return 0;
+    ++uses;
   }
+  if (uses == STEADY_USES) expect_known(order, now_ticks);
   // A newcomer takes the slot with the fewest uses, and never that of a known source.
   if (!slot) {
     __u64 least = ~0ULL;

@@ -3,18 +3,20 @@
 import socket
 import subprocess
 import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from harness import PATIENCE_S, wait_until
 
 
-def is_listening(port):
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
-def serving(port, words, **options):
+def serving(port: int, words: Sequence[object], **options: Any) -> Iterator[subprocess.Popen[Any]]:
     """Runs a command, from when it listens on the port. A failed test shows its output."""
     with tempfile.TemporaryFile("w+", errors="replace") as log:
         process = subprocess.Popen(

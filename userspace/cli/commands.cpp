@@ -17,23 +17,8 @@ constexpr Flag kExpiresFlag{"expires", 0, "WHEN", "A duration such as 90d, a dat
 constexpr Flag kLimitFlag{"limit", 0, "NAME=RATE",
                           "Override a limit, as quota=8/month; NAME= undoes it. Repeatable."};
 
-}  // namespace
-
-std::span<const Flag> common_flags() {
-  static constexpr auto kFlags = std::to_array<Flag>({
-      {"config", 'c', "FILE", "The configuration.", "HEADGATE_CONFIG"},
-      {"socket", 0, "PATH", "The daemon's control socket.", "HEADGATE_SOCKET"},
-      {"state-dir", 0, "DIR", "Where keys, bans and quotas are kept.", "HEADGATE_STATE_DIR"},
-      {"pin-dir", 0, "DIR", "Where the edge's maps are pinned.", "HEADGATE_PIN_DIR"},
-      {"json", 0, "", "Report as JSON."},
-      {"help", 'h', "", "Describe the command."},
-      {"version", 0, "", "Print the version."},
-  });
-  return kFlags;
-}
-
-std::span<const Command> commands() {
-  static const std::vector<Command> kCommands{
+std::vector<Command> daemon_commands() {
+  return {
       {"run", "", "Run the daemon in the foreground.", run, {kInterfaceFlag}},
       {"validate", "", "Check the configuration and its data files.", validate, {kInterfaceFlag}},
       {"reload", "", "Have the daemon apply its configuration again.", reload},
@@ -54,6 +39,11 @@ std::span<const Command> commands() {
         {"shorten", 0, "", "Replace a longer ban on the same target."}}},
       {"unban", "TARGET", "Lift a ban.", unban},
       {"bans", "", "List the bans, and why each exists.", bans},
+  };
+}
+
+std::vector<Command> account_commands() {
+  return {
       {"key add",
        "",
        "Make a key and print its secret, once.",
@@ -101,6 +91,11 @@ std::span<const Command> commands() {
       {"tenant resume", "ID", "End an account's suspension.", tenant_resume},
       {"tenant remove", "ID", "Forget an account's plan, and its suspension.", tenant_remove},
       {"tenant list", "", "List the accounts.", tenant_list},
+  };
+}
+
+std::vector<Command> usage_and_file_commands() {
+  return {
       {"usage", "SUBJECT",
        "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID, ip:ADDRESS or "
        "envoy:DOMAIN,KEY=VALUE.",
@@ -151,6 +146,30 @@ std::span<const Command> commands() {
         {"keys", 0, "FILE", "The tiers of a log's API keys, as for `key import`."}}},
       {"detach", "", "Remove the XDP program and its pins.", detach},
   };
+}
+
+}  // namespace
+
+std::span<const Flag> common_flags() {
+  static constexpr auto kFlags = std::to_array<Flag>({
+      {"config", 'c', "FILE", "The configuration.", "HEADGATE_CONFIG"},
+      {"socket", 0, "PATH", "The daemon's control socket.", "HEADGATE_SOCKET"},
+      {"state-dir", 0, "DIR", "Where keys, bans and quotas are kept.", "HEADGATE_STATE_DIR"},
+      {"pin-dir", 0, "DIR", "Where the edge's maps are pinned.", "HEADGATE_PIN_DIR"},
+      {"json", 0, "", "Report as JSON."},
+      {"help", 'h', "", "Describe the command."},
+      {"version", 0, "", "Print the version."},
+  });
+  return kFlags;
+}
+
+std::span<const Command> commands() {
+  static const std::vector<Command> kCommands = [] {
+    std::vector<Command> all;
+    for (const auto& group : {daemon_commands(), account_commands(), usage_and_file_commands()})
+      all.insert(all.end(), group.begin(), group.end());
+    return all;
+  }();
   return kCommands;
 }
 

@@ -57,9 +57,8 @@ std::optional<double> yaml_number(std::string text) {
     const auto digits = after_prefix(text, prefix);
     if (!digits) continue;
     std::uint64_t whole = 0;
-    const char* last = digits->data() + digits->size();
-    const auto [end, error] = std::from_chars(digits->data(), last, whole, base);
-    if (error == std::errc() && end == last) return sign * static_cast<double>(whole);
+    const auto [end, error] = std::from_chars(digits->begin(), digits->end(), whole, base);
+    if (error == std::errc() && end == digits->end()) return sign * static_cast<double>(whole);
   }
   const auto number = parse_number<double>(text);
   if (!number || !std::isfinite(*number) || text.starts_with('-')) return std::nullopt;

@@ -62,7 +62,8 @@ std::string pack_file_tree(const std::filesystem::path& root) {
     json::value& bytes = files[file.native()];
     if (is_folder && !has_yaml_name(file)) continue;
     bytes = FileSource().read(file, kMaxDocumentBytes);
-    if ((total_bytes += bytes.get_string().size()) > kMaxTreeBytes) {
+    total_bytes += bytes.get_string().size();
+    if (total_bytes > kMaxTreeBytes) {
       throw InputError(
           fmt::format("{} holds over {} MiB", printable(root.native()), kMaxTreeBytes >> 20));
     }

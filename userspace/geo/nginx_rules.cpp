@@ -144,7 +144,8 @@ void NginxRules::visit(const Visitor& visit) const {
       visit(rule.text, rule.line);
       continue;
     }
-    if ((pieces += met + left.size()) > kMostPieces)
+    pieces += met + left.size();
+    if (pieces > kMostPieces)
       throw InputError(Location{file_name_, rule.line},
                        "the exceptions cut the list into too many pieces");
     for (const Prefix& piece : left) visit(to_string(piece), rule.line);

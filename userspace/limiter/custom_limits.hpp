@@ -44,6 +44,7 @@ class CustomLimits {
       std::tuple<const Limit*, std::int64_t, Micros, bool, const TimeZone*, std::uint8_t>;
 
   const Limit& customized(const Limit& limit, const CallerTerms& terms, std::string_view subject);
+  const Limit& customized(const Limit&&, const CallerTerms&, std::string_view) = delete;
 
   std::map<Variant, Limit> limits_;
 };

@@ -64,11 +64,12 @@ class MemcachedCounters final : public RemoteCounters {
                      .done = [](RemoteOutcome, const ChargeResult&) {}});
   }
   void reset(const ChargeRequest& request, Deadline deadline, Done done) override {
-    submit({.request = &request, .deadline = deadline, .done = outcome_only(std::move(done))},
-           Verb::kReset);
+    Operation operation = reporting_to(std::move(done), deadline);
+    operation.request = &request;
+    submit(std::move(operation), Verb::kReset);
   }
   void verify(std::string_view subject, Deadline deadline, Done done) override {
-    updater_.submit(subject, {.deadline = deadline, .done = outcome_only(std::move(done))});
+    updater_.submit(subject, reporting_to(std::move(done), deadline));
   }
   void write(const std::shared_ptr<IdempotentWrite>& write, Deadline deadline, Done done) override;
   void find_settlement(const TicketNumber& ticket, Deadline deadline, Done done) override;
@@ -76,8 +77,12 @@ class MemcachedCounters final : public RemoteCounters {
  private:
   using Verb = Operation::Verb;
 
-  static Charged outcome_only(Done done) {
-    return [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) { done(outcome); };
+  static Operation reporting_to(Done done, Deadline deadline) {
+    Operation operation{.deadline = deadline};
+    operation.done = [done = std::move(done)](RemoteOutcome outcome, const ChargeResult&) {
+      done(outcome);
+    };
+    return operation;
   }
   void submit(Operation operation, Verb verb);
   void probe(Deadline deadline, Done done);
