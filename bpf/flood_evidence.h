@@ -11,6 +11,7 @@
 #define PACKETS_TO_GO_ON 128
 #define WINDOWS_TO_START 2
 #define HANDSHAKES_TO_JUDGE 8
+#define MAX_FOLLOWED 64
 #define MAX_VOTES 16
 // A flood that comes back within this time is believed sooner.
 #define RECENT_FLOOD_NS 30000000000ULL
@@ -66,6 +67,7 @@ HG_INLINE enum hg_kernel_verdict kernel_verdict(__u32 kind, __u64 now_ns) {
 // Handshakes that do not complete: many, or enough to have a limit drop SYNs.
 HG_INLINE bool shows_syn_flood(const struct hg_flood_slot* slot, __u32 index, bool is_going_on) {
   const struct hg_flood_evidence* seen = &slot->window;
+  if (seen->forged && (is_going_on || seen->limited)) return true;
   if (seen->completed * 3ULL >= seen->begun) return false;
   if (is_going_on) return seen->packets >= slot->least_packets;
   // Each port passes on its first limited SYN of a window to the slot for any port.
@@ -139,8 +141,11 @@ HG_INLINE bool is_busy(const struct hg_flood_slot* slot) {
 // A few handshakes a window add up until there are enough to judge.
 HG_INLINE void clear_window(struct hg_flood_slot* slot, bool is_stale) {
   const __u32 begun = slot->window.begun;
+  // A limit may have let through all that it will in one burst.
+  const bool starts_afresh = is_stale || begun > MAX_FOLLOWED ||
+                             (begun >= 4 * HANDSHAKES_TO_JUDGE && !slot->window.limited);
   const __u32 shift =
-      is_stale || begun >= 4 * HANDSHAKES_TO_JUDGE ? 31 : begun >= 2 * HANDSHAKES_TO_JUDGE;
+      starts_afresh ? 31 : (begun >= 2 * HANDSHAKES_TO_JUDGE) + (begun >= 4 * HANDSHAKES_TO_JUDGE);
   slot->window = (struct hg_flood_evidence){.begun = begun >> shift,
                                             .completed = slot->window.completed >> shift};
 }
@@ -174,7 +179,6 @@ __noinline int close_window(__u32 index, __u64 now_ns) {
 // What count_sample() did.
 #define FOLLOWED 1  // the handshake counts as begun
 #define ABSORBED 2  // the port accounts for the sample, so no wider slot is to count it
-#define MAX_FOLLOWED 64
 
 // Outside a defence a slot follows only the first handshakes of each window.
 __noinline int count_sample(__u32 index, __u32 port, const struct hg_flood_evidence* sample,
@@ -201,6 +205,7 @@ __noinline int count_sample(__u32 index, __u32 port, const struct hg_flood_evide
   slot->window.limited += sample->limited;
   slot->window.novel += sample->novel;
   slot->window.completed += sample->completed;
+  slot->window.forged += sample->forged;
   const bool is_defended = is_going_on && config.floods[HG_FLOOD_SYN] == HG_FLOODS_ON;
   if (sample->begun && (is_defended || slot->window.begun < MAX_FOLLOWED)) {
     slot->window.begun += sample->begun;

@@ -58,7 +58,11 @@ __noinline verdict_t check_tcp(struct xdp_md* context, struct inspection* in) {
   if (!in || !tables) return CONTINUE;
   bool is_admitted = false;
   if (defended_slot(HG_FLOOD_SYN, &in->packet, in->now_ns) != NO_SLOT) {
-    if (in->packet.tcp_flags & TCP_RST && note_proof(tables, in)) return DROP(HG_SYN_FLOOD);
+    if (in->packet.tcp_flags & TCP_RST) {
+      const bool has_token = note_proof(tables, in);
+      count_reset(context, has_token, in->now_ns);
+      if (has_token) return DROP(HG_SYN_FLOOD);
+    }
     is_admitted = admission_of(tables, in) != NOT_ADMITTED;
   }
   const bool is_followed = is_watched(&in->packet);
@@ -155,12 +159,12 @@ __noinline int sample_stray(struct xdp_md* context, struct inspection* in, verdi
 
 // An answered SYN is gone from the frame, but this CPU's inspection of it is still there.
 __noinline int gather_evidence(struct xdp_md* context, const struct packet* packet,
-                               verdict_t verdict) {
+                               verdict_t verdict, bool is_sample) {
   struct inspection* in = array_lookup(&hg_inspection, 0);
   if (!packet || !in) return 0;
   in->now_ns = bpf_ktime_get_coarse_ns();
   const __u32 kind = packet->kind, reason = reason_of(verdict);
-  const __u32 weight = kind == HG_KIND_SYN ? pace_syn_samples(in->now_ns) : 0;
+  const __u32 weight = kind == HG_KIND_SYN && is_sample ? pace_syn_samples(in->now_ns) : 0;
   if (kind > HG_KIND_UDP || !config.floods[index_below(kind, 4)] ||
       (reason >= HG_ALLOW && reason <= HG_MALFORMED) || reason == HG_STRAY_FRAGMENT)
     return 0;
@@ -178,10 +182,14 @@ HG_INLINE void observe_for_floods(struct xdp_md* context, const struct packet* p
   if (unlikely(match->handshake == HANDSHAKE_COMPLETE)) {
     if (action_of(verdict) == XDP_PASS)
       complete_admission(context, array_lookup(&hg_inspection, 0));
-  } else if (unlikely(hash < floods.inspect_below[index_below(packet->kind, 16)]) &&
-             !match->standby) {
-    gather_evidence(context, packet, verdict);
+    return;
   }
+  const bool is_sample = hash < floods.inspect_below[index_below(packet->kind, 16)];
+  // While a limit drops SYNs, too few pass for a sample of them to show anything.
+  if (unlikely(is_sample || (packet->kind == HG_KIND_SYN && action_of(verdict) == XDP_PASS &&
+                             floods.limited_syn_ns)) &&
+      !match->standby)
+    gather_evidence(context, packet, verdict, is_sample);
 }
 
 #else

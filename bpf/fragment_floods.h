@@ -89,28 +89,46 @@ HG_INLINE __s16* fragment_debt(__u64 port) {
   return &floods.fragment_debts[index_below(port, HG_FRAGMENT_PORTS)];
 }
 
-__noinline int may_begin_datagram(struct xdp_md* context, struct inspection* in) {
-  if (!in) return false;
+// The kernel has its room for fragments once for each IP version.
+HG_INLINE __u32 debt_place(const struct inspection* in) {
+  return in->packet.flow.dport * 2 + in->is_ipv6;
+}
+
+HG_INLINE __u32* fragment_sender(struct hg_flood_tables* tables, __u64 source_hash) {
+  return &tables->fragment_senders[index_below(source_hash, HG_FRAGMENT_SENDERS)];
+}
+
+__noinline int may_begin_datagram(struct xdp_md* context, struct inspection* in,
+                                  __u64 source_hash) {
+  struct hg_flood_tables* tables = flood_tables();
+  if (!in || !tables) return false;
   const __u32 kind = in->packet.kind;
   const enum owner owner = kind == HG_KIND_UDP   ? find_udp_owner(context, in)
                            : kind <= HG_KIND_TCP ? find_tcp_owner(context, in)
                                                  : OPEN_PORT;
   if (owner == NO_OWNER || owner == CONNECTION) return owner == CONNECTION;
-  __s16* debt = fragment_debt(in->packet.flow.dport);
-  if (*debt >= MAX_FRAGMENT_DEBT) return false;
+  __s16* debt = fragment_debt(debt_place(in));
+  if (*debt >= MAX_FRAGMENT_DEBT) {
+    // Each complete datagram earns its sender the next, whatever others owe.
+    __u32* sender = fragment_sender(tables, source_hash);
+    if (*sender != source_hash >> 32) return false;
+    *sender = 0;
+  }
   *debt += DATAGRAM_WEIGHT;
   return true;
 }
 
-HG_INLINE void add_fragment(struct hg_datagram* datagram, const struct fragment* fragment) {
+// Returns whether that completes the datagram.
+HG_INLINE bool add_fragment(struct hg_datagram* datagram, const struct fragment* fragment) {
   datagram->bytes += fragment->bytes;
   if (fragment->is_last) datagram->total_bytes = fragment->offset + fragment->bytes;
-  if (datagram->bytes != datagram->total_bytes) return;
+  if (datagram->bytes != datagram->total_bytes) return false;
   fragment_slot()->window.completed += datagram->weight;
   // It repays a little more than it owed, which makes room for real loss.
   __s16* debt = fragment_debt(datagram->port_place);
   if (*debt > -1024) *debt -= DATAGRAM_WEIGHT + 1;
   *datagram = (struct hg_datagram){};
+  return true;
 }
 
 // During a flood a datagram passes if its first fragment comes first and has an owner.
@@ -118,21 +136,23 @@ __noinline verdict_t check_fragment(struct xdp_md* context, struct inspection* i
   struct hg_flood_tables* tables = flood_tables();
   struct fragment fragment;
   if (!in || !tables || !read_fragment(context, in, &fragment)) return CONTINUE;
-  const __u64 hash = hash64(hash_address(&in->packet.flow.saddr, floods.secret[0]) ^ fragment.id);
+  const __u64 source_hash = hash_address(&in->packet.flow.saddr, floods.secret[0]);
+  const __u64 hash = hash64(source_hash ^ fragment.id);
   struct hg_datagram* datagram = &tables->datagrams[index_below(hash, HG_DATAGRAMS)];
   const bool is_known = datagram->tag == hash >> 32;
   const __u32 weight = is_known ? 1 : DATAGRAM_WEIGHT;
   close_fragment_window(in->now_ns);
   if (count_fragment(weight, in->now_ns) && config.floods[HG_FLOOD_FRAGMENTS] == HG_FLOODS_ON &&
-      !(fragment.offset ? is_known && datagram->has_first : may_begin_datagram(context, in)))
+      !(fragment.offset ? is_known && datagram->has_first
+                        : may_begin_datagram(context, in, source_hash)))
     return DROP(HG_STRAY_FRAGMENT);
 
   if (!is_known) *datagram = (struct hg_datagram){hash >> 32};
   datagram->weight += weight;
   if (!fragment.offset) {
     datagram->has_first = true;
-    datagram->port_place = in->packet.flow.dport;
+    datagram->port_place = debt_place(in);
   }
-  add_fragment(datagram, &fragment);
+  if (add_fragment(datagram, &fragment)) *fragment_sender(tables, source_hash) = source_hash >> 32;
   return CONTINUE;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "flood_evidence.h"
+#include "limited_sources.h"
 #include "syn_answers.h"
 
 #define SYN_SAMPLES_PER_WINDOW 128
@@ -54,6 +55,7 @@ HG_INLINE __u32 pace_syn_samples(__u64 now_ns) {
     one_in = floods.syn_packets / SYN_SAMPLES_PER_WINDOW + 1;
     floods.syn_window_ns = now_ns;
     floods.syn_packets = 0;
+    if (floods.limited_syn_ns + 2 * HG_FLOOD_WINDOW_NS <= now_ns) floods.limited_syn_ns = 0;
   } else if (floods.syn_packets > 2 * SYN_SAMPLES_PER_WINDOW * weight) {
     one_in = 2 * weight;
   }
@@ -79,6 +81,13 @@ __noinline int sample_syn(struct xdp_md* context, struct inspection* in, verdict
   } else if (action_of(verdict) == XDP_PASS) {
     sample.begun = !is_accept_queue_full(context, in);
   }
+  if (is_limited && !is_defended) {
+    if (floods.limited_syn_ns + HG_FLOOD_WINDOW_NS <= in->now_ns)
+      floods.limited_syn_ns = in->now_ns;
+    if (reason == HG_OVER_LIMIT + HG_PER_IP) note_limited_source(in);
+  }
+  const enum source_state source = count_source_handshakes(in, sample.begun, sample.completed);
+  sample.forged = source == FORGED;
   const __u16 port = in->packet.flow.dport;
   const int of_port = count_sample(port_slot(HG_SYN_PORTS, port), port, &sample, in->now_ns);
   const int of_any = of_port & ABSORBED
@@ -87,7 +96,8 @@ __noinline int sample_syn(struct xdp_md* context, struct inspection* in, verdict
   const __u32 slots =
       (of_port & FOLLOWED ? WATCHED_FOR_PORT : 0) | (of_any & FOLLOWED ? WATCHED_FOR_ANY : 0);
   const __u32 tag = watch_tag(&in->packet);
-  if (slots && !is_defended) *watch_entry(tag) = (tag & ~WATCH_BITS) | slots;
+  const bool is_followed = slots || (sample.begun && source != NOT_LIMITED);
+  if (is_followed && !is_defended) *watch_entry(tag) = (tag & ~WATCH_BITS) | slots;
   return 0;
 }
 
@@ -198,6 +208,19 @@ __noinline verdict_t defend_syn(struct xdp_md* context, struct inspection* in, _
   return verdict;
 }
 
+// Live hosts reset the answers to SYNs that were forged in their name. One token in 32,768 can be
+// guessed, so it takes several among few other resets to show that answers arrive.
+HG_INLINE void count_reset(struct xdp_md* context, bool has_token, __u64 now_ns) {
+  enum { TOKEN_WEIGHT = 256, WEIGHT_TO_PROVE = 6 * TOKEN_WEIGHT };
+  struct hg_answer_path* path = answer_path(context);
+  if (!has_token) {
+    if (path->resets) path->resets--;
+  } else if (path->proven_ns + HG_FLOOD_WINDOW_NS < now_ns) {
+    path->resets += TOKEN_WEIGHT;
+    if (path->resets >= WEIGHT_TO_PROVE) *path = (struct hg_answer_path){.proven_ns = now_ns};
+  }
+}
+
 // XDP_TX fails silently on some drivers, and a VLAN tag that the NIC stripped is not put back. The
 // sign is that clients connect only by retransmitting. One that returns a token shows otherwise, so
 // nobody can stand the defence down while real clients use it.
@@ -215,6 +238,7 @@ HG_INLINE void judge_answer_path(struct xdp_md* context, enum admission admissio
 
 HG_INLINE void close_admission(struct hg_flood_tables* tables, const struct inspection* in) {
   handshake_of(tables, in)->admitted = 0;
+  count_source_handshakes(in, 0, 1);
   const __u32 slot = defended_slot(HG_FLOOD_SYN, &in->packet, in->now_ns);
   count_completion(&in->packet, slot < HG_ANY_PORT_SLOTS ? WATCHED_FOR_PORT : WATCHED_FOR_ANY);
 }
@@ -248,6 +272,7 @@ __noinline int follow_handshake(struct inspection* in, enum owner owner, bool is
   }
   __u32* entry = watch_entry(watch_tag(&in->packet));
   count_completion(&in->packet, *entry);
+  count_source_handshakes(in, 0, 1);
   *entry = 0;
   return owner == CONNECTION && add_credits(in, 2);
 }

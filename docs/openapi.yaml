@@ -873,6 +873,7 @@ components:
             properties:
               imported: {type: integer}
               revoked: {type: integer}
+              warnings: {$ref: "#/components/schemas/Warnings"}
     Tenant:
       description: The tenant.
       content:

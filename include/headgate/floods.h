@@ -38,8 +38,9 @@ struct hg_flood_evidence {
   __u32 novel;      // packets whose addresses and ports had not been seen
   __u32 begun;      // handshakes or datagrams that were followed
   __u32 completed;  // of those
+  __u32 forged;     // samples of SYNs from a limited source whose handshakes fail
 };
-HG_SIZE(hg_flood_evidence, 20);
+HG_SIZE(hg_flood_evidence, 24);
 
 // CPUs race on these counts. That loses a few of them, and no decision needs them exact.
 struct hg_flood_slot {
@@ -51,8 +52,10 @@ struct hg_flood_slot {
   __u32 least_packets;  // in a window that keeps it going
   __s32 allowance;      // of unproven packets that may still pass in this window
   __u16 flood_port;
-  __u8 reserved[18];
-  __u64 logged_ns;  // for the loader: the start of the last flood whose end it has logged
+  __u8 reserved[17];
+  // For the loader: what was done to the last flood whose end it has logged, and its start.
+  __u8 logged_action;
+  __u64 logged_ns;
 
   // The port that is being observed. It has its own cache line, since samples write to it.
   __u64 window_ns;
@@ -62,7 +65,7 @@ struct hg_flood_slot {
   __u8 votes;    // for keeping this port, by the Boyer-Moore majority vote
   __u8 windows;  // in a row that had the evidence
   __u8 was_busy;
-  __u8 reserved_too[27];
+  __u8 reserved_too[23];
 };
 HG_SIZE(hg_flood_slot, 128);
 HG_OFFSET(hg_flood_slot, window_ns, 64);
@@ -92,13 +95,25 @@ HG_SIZE(hg_unowned, 40);
 #define HG_ANSWER_PATHS 64
 
 struct hg_answer_path {
-  __u64 proven_ns;  // when a client that had returned a token last connected
+  __u64 proven_ns;  // when tokens last came back beyond doubt
   __u64 lost_until_ns;
-  __u32 retried;  // clients since then that connected only by retransmitting
+  __u16 retried;  // clients since then that connected only by retransmitting
+  __u16 resets;   // rises steeply with each that returns a token, and falls with any other
   __u32 ifindex;
 };
 HG_SIZE(hg_answer_path, 24);
 
+// A source that has met its own limit for SYNs. Times are in units of 67 ms, and wrap.
+struct hg_limited_source {
+  __u16 tag;
+  __s16 failures;  // one up for each handshake that begins, three down for each that completes
+  __u16 first_seen;
+  __u16 last_seen;
+};
+HG_SIZE(hg_limited_source, 8);
+
+#define HG_LIMITED_SOURCES 256
+#define HG_FRAGMENT_SENDERS 4096
 #define HG_WATCH_BITS 11
 #define HG_FRAGMENT_PORTS 256
 
@@ -111,7 +126,8 @@ struct hg_floods {
   __u64 secret[2];
   __u32 is_blind;    // conntrack knows of flows, and the program cannot ask it
   __u32 no_cookies;  // conntrack would drop the ACK of a SYN that it has not seen
-  __u8 reserved[40];
+  __u8 reserved[32];
+  __u64 limited_syn_ns;  // when a limit was last seen to drop a SYN; 0 if that is long ago
 
   __u64 syn_window_ns;
   __u32 syn_packets;  // in that window
@@ -124,10 +140,11 @@ struct hg_floods {
   struct hg_answer_path paths[HG_ANSWER_PATHS];
   __u32 watched[1 << HG_WATCH_BITS];  // handshakes that are followed for evidence
   __s16 fragment_debts[HG_FRAGMENT_PORTS];
+  struct hg_limited_source limited_sources[HG_LIMITED_SOURCES];
 };
 HG_OFFSET(hg_floods, secret, 192);
 HG_OFFSET(hg_floods, slots, 384);
-HG_SIZE(hg_floods, 43904);
+HG_SIZE(hg_floods, 45952);
 
 // In the tables below a new entry overwrites an old one, so a flood takes no memory. Each entry
 // has a tag, which is more bits of the hash that chose its place.
@@ -158,6 +175,7 @@ struct hg_flood_tables {
   struct hg_datagram datagrams[HG_DATAGRAMS];
   __u32 credits[HG_KNOWN_CLIENTS];  // SYNs of an address that may pass unchallenged
   __u16 stray_flows[HG_STRAY_FLOWS];
+  __u32 fragment_senders[HG_FRAGMENT_SENDERS];  // whose last datagram was complete
   __u8 is_published[2][65536];  // TCP and UDP ports that conntrack was seen to forward by DNAT
 };
 

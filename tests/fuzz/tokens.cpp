@@ -24,7 +24,8 @@ bool check_jwt(std::string_view input) {
   const auto jwt = Jwt::parse(token);
   if (!jwt) return false;
   const Instant now{std::chrono::seconds(1'800'000'000)};
-  if (const auto identity = jwt->identity(policy->api.jwt.front(), *policy, now)) {
+  TokenFault fault{};
+  if (const auto identity = jwt->identity(policy->api.jwt.front(), *policy, now, fault)) {
     require(!identity->user.empty() && identity->expires_at > now, "a good token is in force");
     require(identity->tier.empty() || policy->tiers.contains(identity->tier), "its tier exists");
   }

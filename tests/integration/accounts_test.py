@@ -1,5 +1,6 @@
 """Keys, tenants and usage, through the commands and the control socket."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -99,6 +100,45 @@ def test_usage_shows_what_reset_gives_back(daemon):
     assert (limit["limit"], limit["used"], limit["remaining"]) == (10, 4, 6)
     daemon.cli("reset", "user:a b/c")
     assert admitted(daemon, 12, user="a b/c") == 10
+
+
+@pytest.mark.parametrize("period", ["month", "24h"])
+def test_usage_shows_an_overdraft(start_daemon, period):
+    daemon = start_daemon(f"tiers: {{free: [{{unit: tokens, rate: 10/{period}}}]}}")
+    ticket = daemon.check(user="ann", units={"tokens": 1}).json["ticket"]
+    daemon.request("POST", "/v1/settle", {"ticket": ticket, "units": {"tokens": 25}})
+    (limit,) = daemon.cli_json("usage", "user:ann")["limits"]
+    assert (limit["limit"], limit["used"], limit["remaining"]) == (10, 25, 0)
+
+
+def test_a_secret_sent_as_a_tenant_or_a_duration_is_not_repeated(daemon):
+    secret = daemon.cli("key", "add", "--id", "k1").stdout.strip()
+    assert daemon.check(user="ann", tenant=secret).json["subject"] == "tenant-user:key:k1/ann"
+    assert secret not in daemon.cli("ban", "192.0.2.1", "--for", secret, check=False).stderr
+    assert secret not in daemon.control("GET", f"/v1/key/{secret}").json["detail"]
+    assert '"/v1/key"' in daemon.control("GET", "/v1/key").json["detail"]
+
+
+def test_a_revoked_row_that_removes_nothing_is_pointed_out(daemon):
+    secret = daemon.cli("key", "add", "--id", "k1").stdout.strip()
+    daemon.cli("key", "rotate", "k1", "--overlap", "0")
+    (daemon.folder / "keys.csv").write_text(f"key,id,status\n{secret},k1,revoked\n")
+    assert "removed nothing: 1" in daemon.cli("key", "import", daemon.folder / "keys.csv").stderr
+
+
+def test_a_keys_override_of_its_tenants_counter_is_pointed_out(start_daemon):
+    daemon = start_daemon("tiers: {free: [{name: quota, per: tenant, rate: 10/month}]}")
+    done = daemon.cli("key", "add", "--tenant", "acme", "--limit", "quota=3/month")
+    assert "quota counts the whole tenant's use" in done.stderr
+
+
+def test_top_shows_a_subject_whole_or_marks_it_as_cut(daemon):
+    for _ in range(200):
+        for user in ("a " * 25 + "end", "b " * 200):
+            daemon.check(user=user)
+    shown = daemon.cli("top").stdout
+    assert "user:" + "a " * 25 + "end" in shown
+    assert re.search(r"user:(b ?)+…", shown)
 
 
 def test_a_clients_text_cannot_steer_the_terminal(daemon):

@@ -109,3 +109,8 @@ def test_the_default_policy_limits_web_connections_and_leaves_ssh_alone(tmp_path
     web = explain("443")
     assert (web["asn"], web["country"], web["verdict"]) == (13335, "AU", "limit")
     assert explain("22")["verdict"] == "pass"
+
+
+def test_a_configuration_that_ends_inside_quotes_is_refused(make_daemon):
+    done = make_daemon('api:\n  key_header: "X-Key\n\n').cli("validate", check=False)
+    assert (done.returncode, "not valid YAML" in done.stderr) == (2, True)

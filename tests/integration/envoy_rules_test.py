@@ -55,6 +55,8 @@ def test_another_domain_goes_to_the_tiers(start):
     service = start(more="tiers: {free: {limits: [{name: hourly, rate: 7/h}]}}")
     assert (limit_in(service), limit_in(service, "other")) == (3, 7)
     assert ask(service, entry("colour", "red"), domain="other").status == 400
+    wait_until(lambda: 'has the domain "other"' in service.daemon.log, "a line in the log")
+    assert service.daemon.cli_json("validate")["envoy_domains"] == ["edge"]
 
 
 def test_json_needs_the_token_and_healthcheck_does_not(start, tmp_path):
@@ -213,7 +215,7 @@ def test_usage_reset_and_top_show_no_secret(start):
     assert (limit["name"], limit["limit"], limit["used"]) == ("user", 3, 1)
 
     shown = daemon.cli_json("usage", f"envoy:edge,user={secret}")["subject"]
-    assert daemon.cli_json("usage", shown)["limits"][0]["used"] == 3
+    assert daemon.cli_json("usage", shown)["limits"][0]["used"] == 4  # refusals count
 
     def is_in_top():
         left(service, entry("user", secret))

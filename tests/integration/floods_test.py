@@ -147,7 +147,45 @@ def test_forging_a_customers_address_spends_none_of_its_budget(site, protect, fa
             connect(site.internet, family.server, customer, timeout_s=0.3)
 
 
-def test_nor_do_packets_that_hide_their_ports(site, protect):
+@pytest.mark.parametrize("rate", [200, 20_000])
+@pytest.mark.parametrize("is_busy", [False, True], ids=["quiet", "busy"])
+def test_the_default_limit_hides_no_forged_address(site, protect, rate, is_busy):
+    """It passes 17 of the forged SYNs a second, and others may complete far more handshakes."""
+    daemon = protect()
+    customer, others = IPV4.client(255), itertools.cycle(range(1, 250))
+
+    def is_found():
+        for _ in range(50 if is_busy else 0):
+            connect(site.internet, IPV4.server, IPV4.client(next(others))).close()
+        return any(flood["kind"] == "syn" for flood in current_floods(daemon))
+
+    for _ in range(2):  # the second finds the bucket drained, and the samples sparse
+        with site.flood("SYN", IPV4, customer, rate=rate):
+            wait_until(is_found, "the flood")
+            assert served(lambda _: connects_at_once(site.internet, IPV4.server, customer)) == 20
+        wait_until(lambda: not current_floods(daemon), "its end")
+
+
+def test_first_fragments_to_an_open_port_spare_its_senders_and_the_other_version(site, protect):
+    daemon = protect()
+
+    def sends_fragments(family):
+        with site.internet.inside():
+            sender = socket.socket(family.socket_family, socket.SOCK_DGRAM)
+        with sender:
+            sender.settimeout(5)
+            sender.sendto(b"10".ljust(4000), (family.server, 7))
+            return len(sender.recv(100)) == 10
+
+    assert sends_fragments(IPV4)
+    with site.flood("first fragments"):
+        wait_for_flood(daemon, "fragments")
+        wait_for_defence(site)
+        assert served(lambda _: sends_fragments(IPV4)) == 20
+        assert served(lambda _: sends_fragments(IPV6)) == 20
+
+
+def test_packets_that_hide_their_ports_spend_no_budget(site, protect):
     protect(syn_limit(per="ip", rate="10/s", burst=50))
     customer = IPV4.client(7)
     addresses = socket.inet_aton(customer) + socket.inet_aton(IPV4.server)
@@ -241,6 +279,18 @@ def test_shadow_reports_and_off_does_nothing(site, protect):
         assert site.share_let_in() > 0.9
 
 
+def test_a_flood_in_shadow_mode_stays_so_after_a_restart(site, protect):
+    daemon = protect(edge_config(floods="shadow"))
+    with site.flood("reflection"):
+        wait_for_flood(daemon, "udp")
+    wait_until(lambda: not current_floods(daemon), "the end")
+    daemon.stop()
+    daemon.configure(edge_config(floods="on"))
+    daemon.start()
+    floods = wait_until(lambda: daemon.cli_json("floods")["floods"], "the flood")
+    assert {flood["action"] for flood in floods} == {"shadow"}
+
+
 def test_floods_start_and_end_while_the_daemon_is_stopped(site, protect):
     daemon = protect()
     daemon.kill()
@@ -328,6 +378,19 @@ def test_a_client_whose_firewall_swallows_resets_gets_in_by_retransmitting(site,
         # Another client has shown that answers arrive.
         assert daemon.cli_json("floods")["stood_down"] == []
         wait_for_defence(site)
+
+
+def test_resets_from_forged_hosts_show_that_answers_arrive(site, protect):
+    firewall(site.internet, SWALLOW_RESETS.replace("tcp flags", "ip saddr 198.19.0.0/25 tcp flags"))
+    daemon = protect()
+    with site.flood("SYN"), site.flood("SYN", source="198.19.0.128/25", rate=200):
+        wait_for_flood(daemon, "syn")
+        with ThreadPoolExecutor(8) as clients:
+            sources = map(IPV4.client, range(10, 18))
+            for each in clients.map(lambda s: connect(site.internet, IPV4.server, s), sources):
+                each.close()
+        wait_for_defence(site)
+        assert daemon.cli_json("floods")["stood_down"] == []
 
 
 @families

@@ -204,3 +204,27 @@ def test_an_outage_and_an_empty_redis_lose_nothing(start_daemon, cleanup):
     for daemon in fleet:
         assert export(daemon)[0]["cost"] == "1250"
         assert daemon.cli_json("history", "user:ann")["total"]["cost"] == 1250
+
+
+def test_an_export_waits_for_a_host_that_stopped_during_an_outage(start_daemon, cleanup):
+    redis = cleanup.enter_context(RedisServer())
+    stays, stops, left_before = (start_daemon(PLANS + store_section(redis.url)) for _ in range(3))
+    wait_until(lambda: redis.command("ZCARD", "headgate:1:{history}:hosts") == 3, "all three")
+    left_before.stop()
+    export(stays)
+    redis.kill()
+    send_in_parallel([stays, stops], 10, user="ann", tier="pro")
+    wait_until(lambda: "not being shared" in stays.log, "the outage to be noticed")
+    stops.stop()
+    assert "until this host runs again" in stops.log
+    stays.stop()
+    redis.start()
+    stays.start()
+
+    def refusal():
+        return stays.cli("export", *DAYS, check=False).stderr
+
+    wait_until(lambda: "a host has not shared its use since Redis failed" in refusal(), "a refusal")
+    stops.start()
+    wait_until(lambda: refusal() == "", "the export to be whole")
+    assert export(stays)[0]["allowed"] == "10"

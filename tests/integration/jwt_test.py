@@ -1,6 +1,7 @@
 """JWTs as credentials: api.jwt."""
 
 import json
+import re
 import time
 
 import jwt
@@ -94,6 +95,8 @@ def test_a_bad_token_counts_as_an_unknown_key(daemon):
         "no JSON": "eyJ.eyJ.eyJ",
     }.items():
         assert subject(daemon, token) == ANONYMOUS, why
+    for cause in ("unsigned", "its iss", "its aud", "expired", "nbf", "the user", "kid", "wrong"):
+        wait_until(lambda it=cause: re.search(f"unknown key: .*{it}", daemon.log), cause)
 
 
 def test_a_spent_token_cannot_be_respelled_or_hidden_behind_another_caller(daemon):

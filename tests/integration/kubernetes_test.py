@@ -103,6 +103,10 @@ def test_the_service_monitor_finds_a_metrics_port_of_each_kind_of_pod():
     [
         ({"decisions": {"replicas": 2}}, "need redis.url"),
         ({"redis": {"url": "redis://:hunter2@redis"}}, "passwordSecret"),
+        ({"redis": {"url": "redis://:a/b@redis"}}, "passwordSecret"),
+        ({"redis": {"url": "redis:6379"}}, "must be a URL"),
+        ({"redis": {"passwordSecret": "redis"}}, "needs redis.url"),
+        ({"config": {"api": {"token_file": "mine"}}}, "the chart sets api.token_file"),
         ({"edge": {"enabled": True}}, "edge.interfaces"),
         ({"config": {"edge": {"mode": "generic"}}}, "edge.config"),
         ({"replicas": 3}, "replicas"),

@@ -35,7 +35,9 @@ void take_charges(const ChargeRequest& request, std::span<Counter* const> counte
         status.delay = live.wait_until(0);
       status.receipt = live.take(amount_to_take(charge));
     }
-    status.remaining = std::max<std::int64_t>(live.room(), 0);
+    const std::int64_t room = live.room();
+    status.remaining = std::max<std::int64_t>(room, 0);
+    status.overdraft = status.remaining - room;
     status.reset_after = live.wait_until(0);
   }
 }

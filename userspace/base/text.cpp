@@ -96,6 +96,13 @@ std::string quote_unless_secret(std::string_view text) {
   return may_be_secret(text) ? "[not shown: may be a secret]" : quote(text);
 }
 
+std::string quote_path_unless_secret(std::string_view path) {
+  for (std::string_view rest = path; !rest.empty();) {
+    if (may_be_secret(take_item(rest, "/"))) return quote_unless_secret(path);
+  }
+  return quote(path);
+}
+
 std::string mask_secret_words(std::string_view line) {
   std::string masked(line);
   for (std::size_t start = 0; start < line.size();) {

@@ -32,6 +32,8 @@ bool may_be_secret(std::string_view text);
 
 // quote(), for text that is not what belongs in its place, or that names nothing known.
 std::string quote_unless_secret(std::string_view text);
+// Goes by each segment, since "/v1/keys" as a whole looks generated.
+std::string quote_path_unless_secret(std::string_view path);
 
 // With asterisks for each word that may be a secret, so that the columns stay where they are.
 std::string mask_secret_words(std::string_view line);

@@ -82,7 +82,11 @@ std::string exchange_with_daemon(const Invocation& invocation, std::string_view 
   http::response_parser<http::string_body> parser;
   parser.body_limit(std::numeric_limits<std::uint64_t>::max());
   http::read(socket, buffer, parser, error);
-  if (error) throw std::runtime_error("the daemon did not answer: " + error.message());
+  if (error) {
+    throw std::runtime_error(fmt::format(
+        "the daemon did not answer: {}{}", error.message(),
+        request.method() == http::verb::get ? "" : "; it may have made the change all the same"));
+  }
 
   if (parser.get().result() != http::status::ok)
     throw_problem(parser.get().result(), parse_daemon_answer(parser.get().body()).as_object());

@@ -34,9 +34,15 @@ std::size_t name_columns(std::size_t columns) {
          2 * kFigureColumns;
 }
 
+// A name that is cut must not pass for another, as part of an address would.
+std::string fitted(std::string_view name, std::size_t columns) {
+  const std::string whole = fmt::format("{0:<{1}.{1}}", name, columns);
+  return whole.starts_with(name) ? whole : fmt::format("{0:<{1}.{1}}…", name, columns - 1);
+}
+
 std::string figures_line(std::size_t columns, std::string_view name, std::string_view first,
                          std::string_view second) {
-  return fmt::format("{0:<{1}.{1}}{2:>{4}}{3:>{4}}", name, name_columns(columns), first, second,
+  return fmt::format("{0}{1:>{3}}{2:>{3}}", fitted(name, name_columns(columns)), first, second,
                      kFigureColumns);
 }
 
@@ -65,11 +71,25 @@ Section hitters_section(std::string_view title, const json::value& hitters, std:
   return section;
 }
 
+std::size_t longest_subject(const json::value& callers) {
+  std::size_t longest = 0;
+  for (const json::value& caller : callers.as_array())
+    longest = std::max(longest, shown(caller.at("subject")).size());
+  return longest;
+}
+
+// Subjects are copied into commands, so they take all the room that there is.
 Section callers_section(const json::value& callers, std::size_t columns) {
-  Section section{figures_line(columns, "KEY", "", "CALLS/min")};
+  const std::size_t usual = name_columns(columns) + kFigureColumns;
+  const std::size_t room = std::max(usual, columns - std::min(columns, kFigureColumns));
+  const std::size_t width = std::clamp(longest_subject(callers), usual, room);
+  const auto line = [width](std::string_view subject, std::string_view figure) {
+    return fmt::format("{}{:>{}}", fitted(subject, width), figure, kFigureColumns);
+  };
+  Section section{line("KEY", "CALLS/min")};
   for (const json::value& caller : callers.as_array()) {
-    section.lines.push_back(figures_line(columns, shown(caller.at("subject")), "",
-                                         brief(number_of(caller.at("per_minute")))));
+    section.lines.push_back(
+        line(shown(caller.at("subject")), brief(number_of(caller.at("per_minute")))));
   }
   return section;
 }
@@ -90,7 +110,9 @@ Section side_by_side(const Section& left, const Section& right, std::size_t left
 std::vector<Section> heaviest_sections(const json::value& sample, std::size_t columns) {
   constexpr std::size_t kWideColumns = 100;
   constexpr std::size_t kGapColumns = 4;
-  const bool wide = columns >= kWideColumns;
+  const bool wide =
+      columns >= kWideColumns &&
+      longest_subject(sample.at("keys")) + kFigureColumns <= (columns - kGapColumns) / 2;
   const std::size_t each = wide ? (columns - kGapColumns) / 2 : columns;
   std::vector<Section> all{hitters_section("ADDRESS", sample.at("addresses"), each),
                            hitters_section("ASN", sample.at("asns"), each),

@@ -5,6 +5,7 @@
 #include "api/api.hpp"
 #include "base/text.hpp"
 #include "cli/commands.hpp"
+#include "config/envoy_rules.hpp"
 #include "config/load_policy.hpp"
 #include "config/store_places.hpp"
 #include "daemon/data_summary.hpp"
@@ -56,6 +57,12 @@ void validate(const Invocation& invocation) {
         printable(file.native())));
   }
 
+  std::vector<std::string> domains;
+  if (policy.api.envoy_rules) {
+    for (const auto& domain : policy.api.envoy_rules->domains)
+      domains.push_back(printable(domain.first));
+  }
+
   const json::value result{
       {"valid", true},
       {"config", text_or_null(config.value_or("").native())},
@@ -63,6 +70,7 @@ void validate(const Invocation& invocation) {
       {"network_ranges", ranges},
       {"tiers", policy.tiers.size()},
       {"routes", policy.routes.size()},
+      {"envoy_domains", json::array(domains.begin(), domains.end())},
       {"store",
        {{"kind", place_of_counters(policy.store)}, {"keys_kind", place_of_keys(policy.store)}}},
       {"warnings", json::array(loaded.warnings.begin(), loaded.warnings.end())}};
@@ -70,6 +78,7 @@ void validate(const Invocation& invocation) {
     fmt::print("{} is valid (edge rules: {}, network ranges: {}, tiers: {}, routes: {})\n",
                config ? config->native() : "The built-in configuration", policy.edge.rules.size(),
                ranges, policy.tiers.size(), policy.routes.size());
+    if (!domains.empty()) fmt::print("Envoy's domains: {}\n", fmt::join(domains, ", "));
     fmt::print("It keeps {}.\n",
                describe_places(place_of_counters(policy.store), place_of_keys(policy.store)));
   });

@@ -247,6 +247,8 @@ Document::Document(std::string file_name, std::string_view bytes, std::size_t ma
     start = end + (bytes.substr(end, 2) == "\r\n" ? 2 : 1);
   }
 
+  // The parser notices an unclosed quote only if the text ends within its line.
+  if (!text.empty()) text.erase(text.find_last_not_of(" \t\n") + 1);
   std::istringstream stream(text);
   Builder builder(*this, max_depth);
   try {

@@ -164,8 +164,8 @@ PromotionPolicy read_promotion(const Value& value) {
 
 FloodMode read_flood_mode(const Value& value) {
   // Tools that rewrite YAML 1.1 turn on and off into these.
-  if (value.is_word("true")) return FloodMode::kOn;
-  if (value.is_word("false")) return FloodMode::kOff;
+  if (value.is_word("true") || value.is_word("yes")) return FloodMode::kOn;
+  if (value.is_word("false") || value.is_word("no")) return FloodMode::kOff;
   return value.choice<FloodMode>(std::to_array<std::string_view>({"off", "shadow", "on"}));
 }
 

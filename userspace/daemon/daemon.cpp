@@ -69,6 +69,8 @@ void run_daemon(const Paths& paths, const std::vector<std::string>& interfaces) 
   server.start();
   for (const ListenAddress& address : loaded.policy->api.listen)
     spdlog::info("listening address={}", to_string(address));
+  if (const auto& address = loaded.policy->api.grpc_listen)
+    spdlog::info("serving gRPC address={}", to_string(*address));
   spdlog::info("ready version={}", HEADGATE_VERSION);
   sd_notify(0, "READY=1");
 

@@ -127,8 +127,12 @@ ListSummary parse_list_here(std::string_view bytes, const std::string& file_name
     return {.entries = networks->size()};
   }
   if (!options.services.empty() || !options.regions.empty()) {
-    throw InputError(whole_file(), "this list names no services or regions",
-                     "only the JSON files of AWS, Google, Azure and GitHub do");
+    throw InputError(whole_file(),
+                     text.starts_with('{')
+                         ? "this list names no services or regions"
+                         : "this file is not JSON, so it names no services or regions",
+                     "services and regions are in the JSON files of AWS, Google, Azure and GitHub; "
+                     "did a download fail?");
   }
   ListSummary summary = visit_list_lines(lines, file_name, visit, options.use);
   summary.ends_within_line = !bytes.ends_with('\n') && !bytes.ends_with('\r');

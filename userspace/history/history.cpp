@@ -19,6 +19,7 @@ History::History(const std::filesystem::path& folder, const ActivePolicy& policy
   if (fleet_.redis == nullptr) return;
   file_.claim_for_prefix(policy.get()->store.prefix);
   sync_.emplace(file_, *fleet_.redis, policy.get()->store.prefix);
+  presence_.emplace(file_, *fleet_.redis, policy.get()->store.prefix);
 }
 
 void History::start() {
@@ -39,6 +40,20 @@ void History::stop() {
   stop_threads();
   save();
   share();
+  if (!presence_) return;
+  if (share_failure_.empty()) {
+    attempt(share_failure_, "shared", [this] { presence_->leave(); });
+  } else {
+    spdlog::warn("until this host runs again, the fleet's history lacks what it has not shared");
+  }
+}
+
+void History::leave_fleet() {
+  const std::scoped_lock lock(sync_mutex_);
+  recorder_.restart(file_);
+  if (!presence_) return;
+  file_.store_awaited_hosts({});
+  presence_.emplace(file_, *fleet_.redis, policy_.get()->store.prefix);
 }
 
 void History::stop_threads() {
@@ -77,12 +92,18 @@ void History::share() {
   const std::scoped_lock lock(sync_mutex_);
   if (!sync_ || !policy->history.enabled) return;
   attempt(share_failure_, "shared", [&] {
-    if (const std::string why = fleet_.why_unusable(); !why.empty()) {
-      sync_->start_over();
-      throw std::runtime_error(why);
-    }
     const Instant now = clock_();
-    sync_->run(policy->history, now);
+    try {
+      if (const std::string why = fleet_.why_unusable(); !why.empty())
+        throw std::runtime_error(why);
+      presence_->read();
+      sync_->run(policy->history, now);
+      presence_->finish_round(sync_->has_sent_all());
+    } catch (const std::exception&) {
+      sync_->start_over();
+      presence_->note_failure(now);
+      throw;
+    }
     shared_at_ = now;
   });
 }
@@ -93,12 +114,14 @@ Warnings History::catch_up(const HourRange& range) {
   save();
   bool lacks_part = false;
   Instant shared_at;
+  std::optional<Instant> awaited_since;
   for (int round = 0; round < kRounds && sync_; ++round) {
     const Instant began_at = clock_();
     share();
     const std::scoped_lock lock(sync_mutex_);
     shared_at = shared_at_;
     lacks_part = sync_->lacks_part_of(range);
+    awaited_since = presence_->awaited_since(range);
     if (!lacks_part || shared_at < began_at) break;
   }
 
@@ -113,6 +136,9 @@ Warnings History::catch_up(const HourRange& range) {
     gaps.push_back(share_failure_);
   else if (lacks_part)
     gaps.emplace_back("this host has yet to get some of that time from the other hosts");
+  else if (awaited_since)
+    gaps.push_back(fmt::format("a host has not shared its use since Redis failed at {}",
+                               format_instant(*awaited_since)));
   return gaps;
 }
 

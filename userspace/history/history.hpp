@@ -13,6 +13,7 @@
 #include "base/loop_thread.hpp"
 #include "config/active_policy.hpp"
 #include "history/history_sync.hpp"
+#include "history/host_presence.hpp"
 #include "history/usage_recorder.hpp"
 
 namespace headgate {
@@ -43,7 +44,7 @@ class History {
   void share();
 
   // The history so far belongs to the fleet that this host has left.
-  void leave_fleet() { recorder_.restart(file_); }
+  void leave_fleet();
 
   // Takes in all that has happened so far, and says why that may not be all of the range.
   Warnings catch_up(const HourRange& range);
@@ -61,8 +62,9 @@ class History {
   HistoryFile file_;
   UsageRecorder recorder_;
 
-  std::mutex sync_mutex_;  // for the next two
+  std::mutex sync_mutex_;  // for the next three
   std::optional<HistorySync> sync_;
+  std::optional<HostPresence> presence_;
   Instant shared_at_;
 
   std::atomic<std::int64_t> disk_bytes_ = 0;

@@ -21,6 +21,8 @@ constexpr sqlite::DatabaseFile::Layout kHistoryLayout{
       CREATE UNIQUE INDEX blocks_in_order ON blocks (start, kind DESC, writer, last);
       CREATE TABLE dropped (kind INTEGER PRIMARY KEY, before INTEGER NOT NULL);
       CREATE TABLE fleet (prefix BLOB NOT NULL);
+      CREATE TABLE host AS SELECT lower(hex(randomblob(8))) AS name;
+      CREATE TABLE awaited (name BLOB NOT NULL, since INTEGER NOT NULL, score INTEGER NOT NULL);
     )",
     .probe = "SELECT sum(length(bytes)) FROM blocks"};
 
@@ -259,11 +261,35 @@ void HistoryFile::set_aside() {
   sqlite::execute(file_.handle(),
                   "DROP TABLE IF EXISTS former_blocks;"
                   "CREATE TABLE former_blocks AS SELECT * FROM blocks;"
-                  "DELETE FROM blocks; DELETE FROM dropped");
+                  "DELETE FROM blocks; DELETE FROM dropped; DELETE FROM awaited");
   transaction.commit();
   held_.clear();
   dropped_before_ = {};
   spdlog::warn("this host has left its fleet, whose history is now in the table former_blocks");
+}
+
+std::string HistoryFile::host_name() {
+  const std::scoped_lock lock(mutex_);
+  auto row = file_.prepare("SELECT name FROM host");
+  return row.step() ? std::string(row.bytes(0)) : "";
+}
+
+AwaitedHosts HistoryFile::awaited_hosts() {
+  const std::scoped_lock lock(mutex_);
+  AwaitedHosts hosts;
+  for (auto row = file_.prepare("SELECT name, since, score FROM awaited"); row.step();)
+    hosts[std::string(row.bytes(0))] = {Instant(Micros(row.integer(1))), row.integer(2)};
+  return hosts;
+}
+
+void HistoryFile::store_awaited_hosts(const AwaitedHosts& hosts) {
+  const std::scoped_lock lock(mutex_);
+  sqlite::Transaction transaction(file_.handle());
+  sqlite::execute(file_.handle(), "DELETE FROM awaited");
+  auto insert = file_.prepare("INSERT INTO awaited VALUES (?, ?, ?)");
+  for (const auto& [name, host] : hosts)
+    insert.with(std::string_view(name), host.since.time_since_epoch().count(), host.score).step();
+  transaction.commit();
 }
 
 void HistoryFile::scan(std::span<const Span> spans, const BlockVisitor& visit) const {

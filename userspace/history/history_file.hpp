@@ -8,6 +8,7 @@
 #include <mutex>
 #include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -15,6 +16,13 @@
 #include "transport/sqlite/database_file.hpp"
 
 namespace headgate {
+
+// A host of the fleet that has not been heard since a failure of Redis.
+struct AwaitedHost {
+  Instant since;
+  std::int64_t score = 0;  // its last one before that
+};
+using AwaitedHosts = std::map<std::string, AwaitedHost>;
 
 // history.db: this host's copy of all segments. Any thread may call.
 class HistoryFile {
@@ -52,6 +60,11 @@ class HistoryFile {
   // The history belongs to one store.prefix. That of another is set aside.
   void claim_for_prefix(std::string_view prefix);
   void set_aside();
+
+  // Random, and the same for as long as the file lasts.
+  [[nodiscard]] std::string host_name();
+  [[nodiscard]] AwaitedHosts awaited_hosts();
+  void store_awaited_hosts(const AwaitedHosts& hosts);
 
   // The blocks of one moment, by period, with each period's summary before its detail. It holds up
   // no writer.

@@ -57,14 +57,9 @@ HistorySync::HistorySync(HistoryFile& file, redis::BlockingClient& redis, const 
 void HistorySync::run(const HistoryPolicy& policy, Instant now) {
   policy_ = policy;
   now_ = now;
-  try {
-    read_catalog();
-    upload();
-    download();
-  } catch (const std::exception&) {
-    start_over();
-    throw;
-  }
+  read_catalog();
+  upload();
+  download();
 }
 
 bool HistorySync::is_kept(const SegmentId& segment) const {

@@ -19,11 +19,12 @@ class HistorySync {
  public:
   HistorySync(HistoryFile& file, redis::BlockingClient& redis, const std::string& prefix);
 
-  // One round, of bounded size. Throws if Redis or the disk fails.
+  // One round, of bounded size. Throws if Redis or the disk fails; then call start_over().
   void run(const HistoryPolicy& policy, Instant now);
   // Has the next round compare everything, since Redis may have lost some.
   void start_over() { compared_at_.reset(); }
 
+  [[nodiscard]] bool has_sent_all() const { return to_upload_.empty(); }
   // Whether another host has more of this time than this one.
   [[nodiscard]] bool lacks_part_of(const HourRange& range) const;
 

@@ -85,8 +85,10 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
   const std::string stand_in = users_key ? "key:" + users_key->id : "";
   const std::string_view user_id = users_key ? std::string_view(stand_in) : request.user;
   const ApiKey* known = named ? &*named : offered;
-  const std::string_view tenant_id =
-      request.tenant.empty() && known != nullptr ? std::string_view(known->tenant) : request.tenant;
+  const std::optional<ApiKey> tenants_key = key_sent_as_id(request.tenant, account_cache);
+  const std::string tenant_stand_in = tenants_key ? "key:" + tenants_key->id : "";
+  std::string_view tenant_id = tenants_key ? std::string_view(tenant_stand_in) : request.tenant;
+  if (tenant_id.empty() && known != nullptr) tenant_id = known->tenant;
   set_subject(key, "key:", known != nullptr ? std::string_view(known->id) : request.key_id);
   set_subject(user, "user:", user_id);
   former_user.clear();

@@ -96,7 +96,11 @@ std::optional<Jwt> Jwt::parse(std::string_view token) {
 }
 
 std::optional<TokenIdentity> Jwt::identity(const JwtIssuer& issuer, const Policy& policy,
-                                           Instant now) const {
+                                           Instant now, TokenFault& fault) const {
+  const auto refuse = [&fault](TokenFault why) {
+    fault = why;
+    return std::nullopt;
+  };
   if (string_member(claims, "iss") != issuer.issuer) return std::nullopt;
   const auto is_ours = [&](const json::value& audience) {
     return audience.is_string() &&
@@ -104,16 +108,16 @@ std::optional<TokenIdentity> Jwt::identity(const JwtIssuer& issuer, const Policy
   };
   if (!issuer.audiences.empty() &&
       std::ranges::none_of(claim_values(claims.if_contains("aud")), is_ours))
-    return std::nullopt;
+    return refuse(TokenFault::kAudience);
   const auto expires_at = time_in_claim(claims.if_contains("exp"), Instant::max());
   const auto starts_at = time_in_claim(claims.if_contains("nbf"), now);
-  if (!expires_at || *expires_at <= now || !starts_at || *starts_at > now + kIssuerClockSkew)
-    return std::nullopt;
+  if (!expires_at || *expires_at <= now) return refuse(TokenFault::kExpired);
+  if (!starts_at || *starts_at > now + kIssuerClockSkew) return refuse(TokenFault::kNotYetValid);
 
   TokenIdentity identity{.user = id_in_claim(find_claim(claims, issuer.user_claim)),
                          .tenant = id_in_claim(find_claim(claims, issuer.tenant_claim)),
                          .expires_at = *expires_at};
-  if (identity.user.empty()) return std::nullopt;
+  if (identity.user.empty()) return refuse(TokenFault::kNoUser);
   // A user's id is unique only at its issuer.
   if (issuer.issuer != policy.api.jwt.front().issuer) identity.user.insert(0, issuer.issuer + "#");
   for (const json::value& tier : claim_values(find_claim(claims, issuer.tier_claim))) {

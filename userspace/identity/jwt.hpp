@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -16,6 +17,17 @@ struct TokenIdentity {
   std::string tier;    // empty, or one of the policy's
   Instant expires_at = Instant::max();
   bool operator==(const TokenIdentity&) const = default;
+};
+
+enum class TokenFault : std::uint8_t {
+  kMalformed,
+  kIssuer,
+  kAudience,
+  kExpired,
+  kNotYetValid,
+  kNoUser,
+  kNoKey,
+  kSignature
 };
 
 // Cheap, and true of every JWT: a JSON object starts so in base64.
@@ -37,9 +49,10 @@ struct Jwt {
 
   static std::optional<Jwt> parse(std::string_view token);
 
-  // Absent unless the claims are this issuer's, for its audience, in force, and name a user.
+  // Absent unless the claims are this issuer's, for its audience, in force, and name a user. Then
+  // `fault` says why, unless the token is simply another issuer's.
   [[nodiscard]] std::optional<TokenIdentity> identity(const JwtIssuer& issuer, const Policy& policy,
-                                                      Instant now) const;
+                                                      Instant now, TokenFault& fault) const;
 };
 
 }  // namespace headgate

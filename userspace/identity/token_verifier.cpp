@@ -1,5 +1,6 @@
 #include "identity/token_verifier.hpp"
 
+#include <spdlog/spdlog.h>
 #include <xxhash.h>
 
 #include <cstring>
@@ -75,12 +76,14 @@ TokenVerifier::Outcome TokenVerifier::verify_uncached(std::string_view token,
                                                       const SecretHash& digest,
                                                       const CheckRequest& request, Instant now) {
   const std::optional<Jwt> jwt = Jwt::parse(token);
-  if (!jwt) return {};
+  if (!jwt) return refuse(TokenFault::kMalformed, now);
+  TokenFault fault = TokenFault::kIssuer;
   const std::string client = client_subject(client_of(request, policy_), policy_);
   for (std::size_t index = 0; index < keys_.size(); ++index) {
     const JwtIssuer& issuer = policy_.api.jwt[index];
-    std::optional<TokenIdentity> identity = jwt->identity(issuer, policy_, now);
+    std::optional<TokenIdentity> identity = jwt->identity(issuer, policy_, now, fault);
     if (!identity) continue;
+    fault = TokenFault::kNoKey;
     bool knows_key = false;
     const JwkSet none;
     for (const Jwk& key : keys_[index] ? *keys_[index] : none) {
@@ -91,8 +94,25 @@ TokenVerifier::Outcome TokenVerifier::verify_uncached(std::string_view token,
       const bool verified = key.verifies(jwt->signed_text, jwt->signature);
       if (!verified || jwt->is_respelled) budget_.spend(client);
       if (verified) return {.identity = remember(digest, *std::move(identity))};
+      fault = TokenFault::kSignature;
     }
     if (!knows_key && remote_ != nullptr) remote_->ask_for_refresh(issuer.keys_url);
+  }
+  return refuse(fault, now);
+}
+
+// A mistake in api.jwt makes every customer anonymous, and nothing else would show it.
+TokenVerifier::Outcome TokenVerifier::refuse(TokenFault fault, Instant now) {
+  constexpr auto kCauses = std::to_array<std::string_view>(
+      {"it is malformed or unsigned", "its iss is no issuer of api.jwt",
+       "its aud lacks the audience", "it has expired", "its nbf is in the future",
+       "it lacks the claim that names the user",
+       "the issuer has no key for its kid and alg, of RS256, ES256 and EdDSA",
+       "its signature is wrong"});
+  Instant& logged_at = logged_at_[fault];
+  if (std::chrono::abs(now - logged_at) >= std::chrono::minutes(10)) {
+    logged_at = now;
+    spdlog::info("a JWT counts as an unknown key: {}", kCauses.at(static_cast<std::size_t>(fault)));
   }
   return {};
 }

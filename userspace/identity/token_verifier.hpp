@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -63,6 +64,7 @@ class TokenVerifier {
   void take_up_changed_keys();
   Outcome verify_uncached(std::string_view token, const SecretHash& digest,
                           const CheckRequest& request, Instant now);
+  Outcome refuse(TokenFault fault, Instant now);
   const TokenIdentity* remember(const SecretHash& digest, TokenIdentity identity);
 
   const Policy& policy_;
@@ -74,6 +76,7 @@ class TokenVerifier {
   Cache newer_;
   Cache older_;
   FailedSignatureBudget budget_;
+  std::map<TokenFault, Instant> logged_at_;
 };
 
 }  // namespace headgate

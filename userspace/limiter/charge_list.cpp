@@ -99,8 +99,8 @@ void build_decision(const ChargeList& charged, const ChargeResult& result, const
     if (limit.shadow) continue;
     const bool waived = result.degraded && limit.on_failure == OnFailure::kAllow;
     const bool violated = !result.admitted && !status.fits && !waived;
-    decision.limits.push_back(
-        {&limit, charged.routes[index], status.remaining, status.reset_after, violated});
+    decision.limits.push_back({&limit, charged.routes[index], status.remaining, status.reset_after,
+                               violated, status.overdraft});
     const Micros wait = status.satisfiable ? status.retry_after : Micros::max();
     if (violated && wait > longest_wait) {
       longest_wait = wait;

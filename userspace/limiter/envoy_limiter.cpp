@@ -1,7 +1,10 @@
 #include "limiter/envoy_limiter.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <deque>
+#include <set>
 #include <utility>
 
 #include "base/text.hpp"
@@ -209,6 +212,17 @@ struct EnvoyLimiter::State {
   const std::vector<DecisionListener*> listeners;
   std::shared_ptr<HeldPolicy> held;
   EnvoyStats stats;
+  // A mistyped domain, or a file that is gone, would otherwise show only as the tiers' refusals.
+  void note_unknown_domain(std::string_view domain) {
+    constexpr std::size_t kMostLogged = 16;
+    if (!held->policy->api.envoy_rules || unknown_domains.size() >= kMostLogged) return;
+    if (unknown_domains.insert(std::hash<std::string_view>()(domain)).second) {
+      spdlog::info("no file of api.envoy_rules has the domain {}, so its calls meet the tiers",
+                   quote_unless_secret(domain));
+    }
+  }
+
+  std::set<std::size_t> unknown_domains;
   TicketNumber refund_numbers = TicketNumber::of_new_issuer();
   std::deque<PendingEnvoyCall> calls;
   std::vector<PendingEnvoyCall*> idle_calls;
@@ -227,7 +241,10 @@ EnvoyLimiter::~EnvoyLimiter() = default;
 bool EnvoyLimiter::check(const EnvoyRequest& request, Answered done) {
   State& state = *state_;
   const EnvoyRule* domain = state.find_domain(request.domain);
-  if (domain == nullptr) return false;
+  if (domain == nullptr) {
+    state.note_unknown_domain(request.domain);
+    return false;
+  }
 
   if (state.idle_calls.empty()) state.idle_calls.push_back(&state.calls.emplace_back());
   PendingEnvoyCall& call = *state.idle_calls.back();
@@ -280,7 +297,8 @@ void EnvoyLimiter::usage(std::string_view subject, RateLimiter::Decided done) {
     usage.degraded = result.degraded;
     usage.limits.push_back({.limit = &rule->reported,
                             .remaining = std::max<std::int64_t>(rule->reported.burst - used, 0),
-                            .reset_after = status.reset_after});
+                            .reset_after = status.reset_after,
+                            .overdraft = std::max<std::int64_t>(used - rule->reported.burst, 0)});
     done(usage);
   });
 }

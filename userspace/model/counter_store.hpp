@@ -65,6 +65,7 @@ struct ChargeStatus {
   Micros retry_after{};        // until this charge fits
   Micros delay{};              // a leaky bucket's spacing
   std::int64_t receipt = 0;    // names the window, log entry or slot, for a later Adjustment
+  std::int64_t overdraft = 0;  // what is in use beyond the allowance
 };
 
 struct ChargeResult {

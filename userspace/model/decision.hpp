@@ -85,6 +85,9 @@ struct LimitStatus {
   std::int64_t remaining = 0;
   Micros reset_after{};
   bool violated = false;
+  std::int64_t overdraft = 0;
+
+  [[nodiscard]] std::int64_t used() const { return limit->burst - remaining + overdraft; }
 };
 
 // Valid only during the callback that delivers it.

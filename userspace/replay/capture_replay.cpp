@@ -121,7 +121,7 @@ void replay_capture(Input& input, const Options& options, Report& report) {
   if (has_defences(options.policy->edge.floods)) {
     report.notes.emplace_back(
         "the flood defences (edge.floods) are not replayed, since they ask the live host's sockets "
-        "and clients: a forged flood meets only the rules here");
+        "and clients: a forged flood meets only the rules here, and a spent limit drops at random");
   }
   OfflineDatapath offline(plan, reader.framing());
   RuleSuggester suggester(policy);

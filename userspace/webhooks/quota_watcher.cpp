@@ -65,7 +65,7 @@ void QuotaWatcher::report(const Charge& charge, const ChargeStatus& status, Inst
                 {"unit", text_or_null(limit.unit)},
                 {"percent", percent},
                 {"limit", limit.burst},
-                {"used", limit.burst - status.remaining},
+                {"used", limit.burst - status.remaining + status.overdraft},
                 {"resets_at", format_instant(resets_at)}}});
 }
 

@@ -40,6 +40,10 @@ decisions:
   tolerations: []
   affinity: {}
 
+service:
+  httpPort: 7429
+  grpcPort: 7430
+
 # Whoever reaches the API can spend any allowance. Only pods of this namespace and these peers may.
 networkPolicy:
   enabled: true

@@ -101,7 +101,8 @@ const ControlRoute& find_control_route(std::string_view method, std::string_view
     methods.push_back(route.method);
     route_path = route.path;
   }
-  if (methods.empty()) throw HttpError::not_found("there is no route " + quote_unless_secret(path));
+  if (methods.empty())
+    throw HttpError::not_found("there is no route " + quote_path_unless_secret(path));
   throw HttpError(405, "method_not_allowed",
                   fmt::format("{} takes {}", quote(route_path), fmt::join(methods, ", ")));
 }

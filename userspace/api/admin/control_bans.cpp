@@ -49,7 +49,8 @@ std::optional<Instant> ban_expiry(const JsonFields& fields, Instant now) {
     if (span <= Micros::zero()) throw InputError("a ban must last some time", "write \"10min\"");
     return now + span;
   } catch (const InputError& error) {
-    throw HttpError::invalid(fmt::format("for: {}; {}", error.message(), error.hint()));
+    throw HttpError::invalid(
+        fmt::format("for: {}; {}", mask_secret_words(error.message()), error.hint()));
   }
 }
 

@@ -18,6 +18,7 @@
 #include "api/admin/move_windows.hpp"
 #include "api/admin/term_fields.hpp"
 #include "base/text.hpp"
+#include "limiter/custom_limits.hpp"
 #include "limiter/usage_query.hpp"
 
 namespace headgate::control_routes {
@@ -81,6 +82,13 @@ json::array key_warnings(const Control& control, const ApiKey& key) {
     if (tier != policy->tiers.end() && !meets_limit(tier->second, custom.name, *policy))
       warnings.emplace_back(
           fmt::format("the override of {} has no effect in the tier {}", custom.name, tier->first));
+    const auto is_the_tenants = [&](const Limit* limit) {
+      return limit->name == custom.name && limit->per == Per::kTenant;
+    };
+    if (!key.tenant.empty() && std::ranges::any_of(limits_of_policy(*policy), is_the_tenants))
+      warnings.emplace_back(fmt::format(
+          "{} counts the whole tenant's use, also against this key's override; see `tenant set`",
+          custom.name));
   }
   return warnings;
 }
@@ -166,7 +174,15 @@ std::string import_keys(Control& control, const ControlCall& call, std::string& 
   control.account_store.change({.keys = std::move(rows.changes), .based_on = std::move(before)});
   for (const std::string& id : rows.revoked) control.key_use.forget(id);
   call.log_change(fmt::format("keys imported count={} revoked={}", imported, rows.revoked.size()));
-  return json::serialize(json::object{{"imported", imported}, {"revoked", rows.revoked.size()}});
+  json::object answer{{"imported", imported}, {"revoked", rows.revoked.size()}};
+  if (rows.unmatched != 0) {
+    answer["warnings"] =
+        json::array(1, json::value(fmt::format(
+                           "revoked rows that match no key in use, and removed nothing: {}; to "
+                           "remove a key whose secret has changed, give only its id",
+                           rows.unmatched)));
+  }
+  return json::serialize(answer);
 }
 
 json::value show_key(Control& control, const ControlCall& call) {

@@ -21,7 +21,7 @@ json::value usage_json(const Decision& decision) {
                       {"route", text_or_null(status.route)},
                       {"unit", text_or_null(limit.unit)},
                       {"limit", limit.burst},
-                      {"used", limit.burst - status.remaining},
+                      {"used", status.used()},
                       {"remaining", status.remaining},
                       {"reset", ceil_seconds(status.reset_after)}});
   }

@@ -147,11 +147,15 @@ class KeyRows {
                      "--force (over the socket, \"force\": true) imports it all the same",
                      kLeastSecretCharacters)));
     std::set<std::string> removed;
+    std::size_t unmatched = 0;
     for (const Revocation& revocation : revocations_) {
-      if (const auto id = id_to_remove(revocation)) removed.insert(*id);
+      if (const auto id = id_to_remove(revocation))
+        removed.insert(*id);
+      else
+        ++unmatched;
     }
     for (const std::string& id : removed) keys_.add({.id = id, .removed = true});
-    return {std::move(keys_), std::move(removed)};
+    return {std::move(keys_), std::move(removed), unmatched};
   }
 
  private:

@@ -12,6 +12,7 @@ namespace headgate {
 struct KeyImport {
   KeyList changes;
   std::set<std::string> revoked;  // the ids that they remove
+  std::size_t unmatched = 0;      // revoked rows that remove nothing
 };
 
 // The body of PATCH /v1/keys, with what its rows leave out filled in from the stored keys. Only

@@ -114,7 +114,7 @@ void HttpRoutes::serve_monitoring(HttpExchange& exchange) {
     if (require_method(exchange, "GET")) envoy_health(exchange);
   } else {
     answer_problem(exchange, 404, "not_found",
-                   fmt::format("This listener has no route {}.", quote_unless_secret(path)));
+                   fmt::format("This listener has no route {}.", quote_path_unless_secret(path)));
   }
 }
 

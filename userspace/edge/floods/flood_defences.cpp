@@ -14,6 +14,10 @@
 namespace headgate {
 namespace {
 
+// By their places in hg_flood_slot.logged_action.
+constexpr auto kActions =
+    std::to_array<std::string_view>({"passed", "shadow", "answered", "dropped"});
+
 FloodMode mode_of(const FloodPolicy& policy, std::uint32_t kind) {
   return std::array{policy.syn, policy.tcp, policy.udp, policy.fragments}.at(kind);
 }
@@ -117,18 +121,24 @@ void FloodDefences::follow_slot(std::uint32_t index, const FloodPolicy& policy, 
   if (until_ns + kClockLagNs <= now.monotonic_ns)
     flood.ended_at = on_calendar(until_ns - HG_FLOOD_HOLD_NS, now);
   if (slot.logged_ns == started_ns) {
+    flood.action = kActions.at(slot.logged_action % kActions.size());
     log_.restore(flood);
   } else {
     log_.record(flood);
   }
-  if (flood.ended_at) shared.logged_ns = started_ns;
+  if (!flood.ended_at) return;
+  shared.logged_action =
+      static_cast<std::uint8_t>(std::ranges::find(kActions, flood.action) - kActions.begin());
+  shared.logged_ns = started_ns;
 }
 
 std::string FloodDefences::why_answers_fail(std::uint64_t now_ns) const {
   for (const hg_answer_path& path : state_->paths) {
     std::array<char, IF_NAMESIZE> name{};
     if (path.lost_until_ns > now_ns && ::if_indextoname(path.ifindex, name.data()) != nullptr)
-      return fmt::format("answers that XDP sends from {} do not reach clients", name.data());
+      return fmt::format(
+          "answers that XDP sends from {} do not reach clients, or their resets are lost",
+          name.data());
   }
   return {};
 }

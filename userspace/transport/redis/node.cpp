@@ -89,6 +89,8 @@ void Node::greet() {
   ask({"PING"}, [this](const Reply& reply) {
     if (reply.is_error("NOAUTH") && role_ == Role::kSentinel)
       drop("it asks for a password of its own (NOAUTH): set store.sentinel_password_file");
+    else if (reply.is_error("NOAUTH"))
+      drop("it asks for a password (NOAUTH): set store.password_file");
     else if (reply.failed() && !reply.is_error("NOPERM"))
       drop(reply.text);
     else

@@ -31,10 +31,12 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- define "headgate.sharedConfig" -}}
 {{- $config := deepCopy .Values.config -}}
 {{- if $config.edge }}{{ fail "put the edge section under edge.config" }}{{ end -}}
-{{- if dig "store" "url" "" $config }}{{ fail "give the store's URL as redis.url" }}{{ end -}}
 {{- $store := $config.store | default dict -}}
+{{- if $store.url }}{{ fail "give the store's URL as redis.url" }}{{ end -}}
+{{- if and .Values.redis.passwordSecret (not .Values.redis.url) }}{{ fail "redis.passwordSecret needs redis.url" }}{{ end -}}
 {{- with .Values.redis.url -}}
-{{- if regexMatch "://[^/]*:[^/@]+@" . }}{{ fail "keep the password out of redis.url, which goes into a ConfigMap: use redis.passwordSecret" }}{{ end -}}
+{{- if not (contains "://" .) }}{{ fail "redis.url must be a URL, such as redis://redis:6379" }}{{ end -}}
+{{- if regexMatch "://[^/]*:.+@" . }}{{ fail "keep the password out of redis.url, which goes into a ConfigMap: use redis.passwordSecret" }}{{ end -}}
 {{- $_ := set $store "url" . -}}
 {{- end -}}
 {{- if .Values.redis.passwordSecret }}{{ $_ := set $store "password_file" "/etc/headgate/redis/password" }}{{ end -}}
@@ -51,7 +53,8 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- $_ := set $api "token_file" (ternary "none" "/etc/headgate/token/token" (empty .Values.tokenSecret)) -}}
 {{- if .Values.tlsSecret }}{{ $_ := set $api "tls" (dict "certificate" "/etc/headgate/tls/tls.crt" "key" "/etc/headgate/tls/tls.key") }}{{ end -}}
 {{- if include "headgate.rules" . }}{{ $_ := set $api "envoy_rules" (list "/etc/headgate/rules") }}{{ end -}}
-{{- toYaml (mergeOverwrite $config (dict "api" $api)) -}}
+{{- range $key, $_ := $api }}{{ if hasKey ($config.api | default dict) $key }}{{ fail (printf "the chart sets api.%s: see tokenSecret, tlsSecret, envoyRules, decisions and service in values.yaml" $key) }}{{ end }}{{ end -}}
+{{- toYaml (set $config "api" (merge $api ($config.api | default dict))) -}}
 {{- end }}
 
 {{/*
@@ -60,7 +63,7 @@ a filter that outlived the chart would have nobody to lift its bans.
 */}}
 {{- define "headgate.edgeConfig" -}}
 {{- $config := omit (include "headgate.sharedConfig" . | fromYaml) "api" "admin" -}}
-{{- $api := dict "listen" (list "unix:/run/headgate/api.sock") "threads" 1 "allow" (dig "api" "allow" list .Values.config) -}}
+{{- $api := dict "listen" (list "unix:/run/headgate/api.sock") "threads" 1 "allow" (dig "allow" list (.Values.config.api | default dict)) -}}
 {{- $_ := set $api "metrics_listen" (printf "%s:%d" .Values.edge.metricsAddress (int .Values.edge.metricsPort)) -}}
 {{- if not .Values.edge.interfaces }}{{ fail "edge.interfaces must name the nodes' public interfaces" }}{{ end -}}
 {{- $edge := mergeOverwrite (dict "on_exit" "detach") (deepCopy .Values.edge.config) (dict "interfaces" .Values.edge.interfaces) -}}

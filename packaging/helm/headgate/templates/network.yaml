@@ -8,8 +8,8 @@ spec:
   selector: {{- include "headgate.selector" . | nindent 4 }}
     app.kubernetes.io/component: decisions
   ports:
-    - {name: http, port: 7429, targetPort: http, appProtocol: {{ ternary "http" "https" (empty .Values.tlsSecret) }}}
-    - {name: grpc, port: 7430, targetPort: grpc, appProtocol: {{ ternary "grpc" "tls" (empty .Values.tlsSecret) }}}
+    - {name: http, port: {{ .Values.service.httpPort }}, targetPort: http, appProtocol: {{ ternary "http" "https" (empty .Values.tlsSecret) }}}
+    - {name: grpc, port: {{ .Values.service.grpcPort }}, targetPort: grpc, appProtocol: {{ ternary "grpc" "tls" (empty .Values.tlsSecret) }}}
     - {name: metrics, port: 9429, targetPort: metrics, appProtocol: http}
 {{- if .Values.networkPolicy.enabled }}
 ---
