@@ -220,7 +220,7 @@ def test_forged_floods_without_conntrack(request, start_daemon, link, mode, fami
         with site.flood(name, family, rate=FLOOD_RATE):
             wait_for_flood(daemon, kind)
             wait_until(lambda: site.share_let_in(1000) <= 0.05, f"the {kind} defence")
-            assert connects_at_once(site.internet, family.server, customer)
+            assert connects_at_once(site.internet, family.server, family.client(8))
             assert asks(site.server, family.router, reply_bytes=4000)
 
 

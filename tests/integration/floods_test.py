@@ -107,6 +107,7 @@ def test_a_flood_is_reported_from_start_to_end(site, protect):
         wait_until(lambda: daemon.metric("headgate_edge_floods", kind="syn") == 1, "the metric")
         wait_until(lambda: "ongoing" in daemon.cli("floods").stdout, "the listing")
         assert "FLOOD syn port 80" in daemon.cli("top").stdout
+        assert "a flood is going on" in str(daemon.cli_json("status")["warnings"])
     wait_until(lambda: not current_floods(daemon), "the end")
     flood = daemon.cli_json("floods")["floods"][-1]
     assert flood["started_at"] <= flood["ended_at"] and flood["peak_per_second"] > 1000

@@ -311,6 +311,11 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   for (std::string& warning : key_sets_.warnings()) snapshot.warnings.push_back(std::move(warning));
   std::ranges::copy(snapshot.edge.floods.stood_down, std::back_inserter(snapshot.warnings));
+  for (const Flood& flood : snapshot.edge.floods.floods) {
+    if (flood.ended_at) continue;
+    snapshot.warnings.emplace_back("a flood is going on; see `headgate floods`");
+    break;
+  }
   snapshot.history = reporting_.history.health();
   snapshot.webhooks = reporting_.webhooks.health();
   // An outage of Redis is in the store's line already.
