@@ -146,7 +146,7 @@ HG_INLINE __u32 tuple_bytes(const struct inspection* in) {
 // Sockets are found in one network namespace only. Conntrack knows what NAT takes to the others.
 __noinline enum owner find_tracked_flow(struct xdp_md* context, struct inspection* in) {
   enum { SEEN_REPLY = 1 << 1, ASSURED = 1 << 2, DST_NAT = 1 << 5, REPLY = 1 };
-  if (!config.has_conntrack || !in) return NO_OWNER;
+  if (!config.has_conntrack || !in || in->now_ns < floods.no_flows_until_ns) return NO_OWNER;
   // The kernel wants both on the stack.
   struct bpf_sock_tuple tuple = in->tuple;
   struct bpf_ct_opts options = {BPF_F_CURRENT_NETNS, .l4proto = in->packet.flow.protocol};

@@ -17,6 +17,7 @@
 enum admission { NOT_ADMITTED, BY_PROOF, BY_RETRANSMISSION, UNCHALLENGED };
 #define ADMISSION_BITS 3U
 
+#define PROOF_WAYS 4
 #define PROOF_SPENT (1ULL << 32)
 #define PROOF_TAG_BITS (~0ULL << 33)
 
@@ -140,11 +141,18 @@ __noinline int add_credits(const struct inspection* in, int change) {
   return had > 0;
 }
 
+// A forged live host returns tokens for all of its ports. So that those seldom overwrite its real
+// one, the proofs of a flow spread over neighbouring entries.
+HG_INLINE __u64* proof_place(struct hg_flood_tables* tables, const struct inspection* in,
+                             __u32 way) {
+  return &tables->handshakes[index_below(in->hash ^ (way % PROOF_WAYS), HG_HANDSHAKES)].proof;
+}
+
 // Returns whether the reset answers a challenge.
 HG_INLINE bool note_proof(struct hg_flood_tables* tables, const struct inspection* in) {
   const __u32 token = bpf_ntohl(in->tcp.seq);
   if (!is_token(in, token)) return false;
-  __u64* entry = &handshake_of(tables, in)->proof;
+  __u64* entry = proof_place(tables, in, token);
   const __u64 proof = (in->hash & PROOF_TAG_BITS) | token;
   if (*entry != (proof | PROOF_SPENT)) *entry = proof;
   return true;
@@ -152,13 +160,18 @@ HG_INLINE bool note_proof(struct hg_flood_tables* tables, const struct inspectio
 
 // A live host resets any challenge, also one to a SYN that was forged in its name. So a proof
 // admits one SYN, with the ports and the sequence number that were challenged.
-HG_INLINE bool spend_proof(struct hg_handshake* handshake, const struct inspection* in) {
-  const __u64 proof = handshake->proof;
-  if ((proof ^ (in->hash & PROOF_TAG_BITS)) >= PROOF_SPENT ||
-      bpf_ntohl(in->tcp.seq) - (__u32)proof > TOKEN_MASK)
-    return false;
-  handshake->proof = proof | PROOF_SPENT;
-  return true;
+HG_INLINE bool spend_proof(struct hg_flood_tables* tables, const struct inspection* in) {
+#pragma unroll
+  for (__u32 way = 0; way < PROOF_WAYS; way++) {
+    __u64* place = proof_place(tables, in, way);
+    const __u64 proof = *place;
+    if ((proof ^ (in->hash & PROOF_TAG_BITS)) < PROOF_SPENT &&
+        bpf_ntohl(in->tcp.seq) - (__u32)proof <= TOKEN_MASK) {
+      *place = proof | PROOF_SPENT;
+      return true;
+    }
+  }
+  return false;
 }
 
 // Notes the SYN, and returns whether the same one was answered half a second ago or more.
@@ -191,7 +204,7 @@ __noinline verdict_t defend_syn(struct xdp_md* context, struct inspection* in, _
   struct hg_handshake* handshake = handshake_of(tables, in);
   enum admission admission = UNCHALLENGED;
   verdict_t verdict = CONTINUE;
-  if (spend_proof(handshake, in)) {
+  if (spend_proof(tables, in)) {
     admission = BY_PROOF;
   } else if (answer_path(context)->lost_until_ns <= in->now_ns && !add_credits(in, -1)) {
     // A firewall may swallow the challenge or the reset. Forgers can retransmit too, so beyond the

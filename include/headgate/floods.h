@@ -124,11 +124,12 @@ struct hg_floods {
 
   // The loader sets these.
   __u64 secret[2];
-  __u32 is_blind;    // conntrack knows of flows, and the program cannot ask it
-  __u32 no_cookies;  // conntrack would drop the ACK of a SYN that it has not seen
-  __u8 reserved[32];
-  __u64 limited_syn_ns;  // when a limit was last seen to drop a SYN; 0 if that is long ago
+  __u32 is_blind;           // conntrack knows of flows, and the program cannot ask it
+  __u32 no_cookies;         // conntrack would drop the ACK of a SYN that it has not seen
+  __u64 no_flows_until_ns;  // conntrack has never had one, so it need not be asked
+  __u8 reserved[24];
 
+  __u64 limited_syn_ns;  // when a limit was last seen to drop a SYN; 0 if that is long ago
   __u64 syn_window_ns;
   __u32 syn_packets;  // in that window
   __u32 syn_one_in;

@@ -119,14 +119,14 @@ def polling_threads() -> set[int]:
     return threads
 
 
-def cpu_time(policy: str | None, name: str) -> dict[str, float]:
+def cpu_time(name: str, policy: str | None = None, program: str = "") -> dict[str, float]:
     """The receiving veth polls in a thread of its own, which runs when the sender has sent a burst.
     Its time is all that the host spends on the packets."""
     with site_under(policy) as site:
-        site.internet.run("xdp-filter", "load", site.wire.peer, "--policy", "deny")
-        if not policy:
-            program = BUILD / "tests/bench/peers.bpf.o"
-            site.server.run("xdp-loader", "load", "--prog-name", "empty", "edge0", program)
+        peers = BUILD / "tests/bench/peers.bpf.o"
+        site.internet.run("xdp-loader", "load", "--prog-name", "drop_all", site.wire.peer, peers)
+        if program:
+            site.server.run("xdp-loader", "load", "--prog-name", program, "edge0", peers)
         others = polling_threads()
         site.server.run("sh", "-c", "echo 1 > /sys/class/net/edge0/threaded")
         threads = polling_threads() - others
@@ -150,8 +150,9 @@ def what_it_costs(report: Report) -> None:
     costs = {}
     for name, target in (("SYN", 3), ("ACK", 4), ("reflection", 2.5)):
         subjects = {
-            subject: partial(cpu_time, policy, name)
-            for subject, policy in (("headgate", DEFAULT_POLICY), ("bare Linux", None))
+            "headgate": partial(cpu_time, name, DEFAULT_POLICY),
+            "bare Linux": partial(cpu_time, name, program="empty"),
+            "dropping everything": partial(cpu_time, name, program="drop_all"),
         }
         cost = costs[name] = {it: its[NS] for it, its in report.compare(name, subjects).items()}
         ratio = cost["bare Linux"] / cost["headgate"]

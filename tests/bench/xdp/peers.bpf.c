@@ -14,6 +14,9 @@
 SEC("xdp")
 int empty(struct xdp_md* context) { return XDP_PASS; }
 
+SEC("xdp")
+int drop_all(struct xdp_md* context) { return XDP_DROP; }
+
 // The textbook limiter: token buckets in LRU hashes, and a trie from address to ASN. An LRU value
 // cannot hold a lock, so CPUs race for a bucket, which only makes it faster.
 

@@ -78,6 +78,11 @@ void FloodDefences::watch(const FloodPolicy& policy, EdgeTime now) {
   for (std::size_t i = 0; i < judges_.size(); ++i)
     judges_.at(i).judge(state_->unowned[i], now.monotonic_ns,
                         [i] { return count_refusals().at(i); });
+  // Many hosts have conntrack and no rule that uses it, and asking it is a fifth of a drop's cost.
+  constexpr std::uint64_t kNoFlowsForNs = 250'000'000;
+  has_had_flows_ = has_had_flows_ || (conntrack_.is_loaded && !is_conntrack_empty());
+  state_->no_flows_until_ns =
+      has_had_flows_ || !conntrack_.is_loaded ? 0 : now.monotonic_ns + kNoFlowsForNs;
   for (std::uint32_t index = 0; index < HG_FLOOD_SLOTS; ++index) follow_slot(index, policy, now);
 
   std::vector<std::string> stood_down = list_stood_down(policy, now.monotonic_ns);

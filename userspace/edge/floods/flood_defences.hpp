@@ -49,6 +49,7 @@ class FloodDefences {
   OwnAddresses own_addresses_;
   Conntrack conntrack_ = inspect_conntrack();
   bool programs_ask_conntrack_ = conntrack_.can_be_asked;
+  bool has_had_flows_ = false;
   std::array<RefusalJudge, 2> judges_;
 
   struct SeenFlood {

@@ -61,6 +61,11 @@ std::int64_t count_ipvs_packets() {
 
 bool kernel_has_btf() { return kernel_types().exist; }
 
+bool is_conntrack_empty() {
+  std::int64_t flows = 0;
+  return std::ifstream("/proc/sys/net/netfilter/nf_conntrack_count") >> flows && flows == 0;
+}
+
 Conntrack inspect_conntrack() {
   int is_loose = 1;
   std::ifstream setting("/proc/sys/net/netfilter/nf_conntrack_tcp_loose");

@@ -17,6 +17,9 @@ struct Conntrack {
 
 Conntrack inspect_conntrack();
 
+// False also if that cannot be told.
+bool is_conntrack_empty();
+
 // Running totals of the TCP and of the UDP packets that the kernel has turned away. Both include
 // what a firewall has dropped. Only their differences have a meaning.
 using Refusals = std::array<std::int64_t, 2>;
