@@ -15,6 +15,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from harness import BUILD, PATIENCE_S, Daemon, Response, exchange, free_port, run, wait_until
+from memcached_server import MemcachedServer
 from redis_servers import RedisServer
 from report import require
 
@@ -41,7 +42,7 @@ def cpu_seconds(pid: int) -> float:
 class Server(ABC):
     port: int
     pid: int
-    redis: RedisServer | None = None
+    store: RedisServer | MemcachedServer | None = None
     # If set, each key's credential, which then goes as a bearer.
     bearers: Sequence[str] = ()
 
@@ -78,24 +79,24 @@ routes:
         self,
         cleanup: ExitStack,
         keys: int,
-        redis: RedisServer | None = None,
+        store: RedisServer | MemcachedServer | None = None,
         api: str = "",
         files: Mapping[str, str] | None = None,
     ) -> None:
         rows = "".join(f"{secret(key)},bench,k{key}\n" for key in range(keys))
-        config = self.CONFIG % (redis.url if redis else "memory", self.COST, self.COST)
+        config = self.CONFIG % (store.url if store else "memory", self.COST, self.COST)
         config += f"api: {{listen: ['127.0.0.1:$PORT'], {api}}}\n"
         self.daemon = Daemon(config, files={"keys.csv": "key,tier,id\n" + rows, **(files or {})})
         cleanup.enter_context(self.daemon).start(ON_SERVER_CPU)
         self.daemon.cli("key", "import", self.daemon.folder / "keys.csv")
-        self.port, self.pid, self.redis = self.daemon.port, self.daemon.pid, redis
+        self.port, self.pid, self.store = self.daemon.port, self.daemon.pid, store
 
     def target(self, path: str) -> str:
         return "/v1/auth"
 
     def used(self, key: int) -> int:
         degraded = self.daemon.cli_json("stats")["decisions"]["degraded"]
-        require(degraded == 0, "headgate decided without Redis")
+        require(degraded == 0, "headgate decided without its store")
         limits = self.ask("/v1/rate-limit", key).json["limits"]
         (bucket,) = (limit for limit in limits if limit["name"] == "bucket")
         return round(int(bucket["limit"] - bucket["remaining"]) / self.COST)
@@ -148,11 +149,11 @@ class HaProxy(Peer):
 
 
 class Express(Peer):
-    redis: RedisServer
+    store: RedisServer
 
     def __init__(self, cleanup: ExitStack, redis: RedisServer) -> None:
         super().__init__(cleanup)
-        self.redis = redis
+        self.store = redis
         installed = BUILD / "bench" / "express"
         installed.mkdir(parents=True, exist_ok=True)
         for name in ("express.js", "package.json", "package-lock.json"):
@@ -162,4 +163,4 @@ class Express(Peer):
         self.start("env", "NODE_ENV=production", "node", program, str(self.port), redis.url)
 
     def used(self, key: int) -> int:
-        return int(self.redis.command("GET", f"rl:{secret(key)}") or 0)
+        return int(self.store.command("GET", f"rl:{secret(key)}") or 0)

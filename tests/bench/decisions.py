@@ -25,6 +25,7 @@ from decision_servers import (
     cpu_seconds,
 )
 from harness import run
+from memcached_server import MemcachedServer
 from redis_servers import RedisServer
 from report import Comparison, Report, Subject, require, run_benchmark
 
@@ -33,7 +34,7 @@ ROUND_S = 2
 KEYS = 10_000
 MANY_KEYS = 1_000_000
 STRIDE = 618_031  # shares no factor with a power of ten, so a walk reaches every key
-RATE, P99, CPU, REDIS_CPU = "requests/s", "p99 ms", "CPU µs", "Redis CPU µs"
+RATE, P99, CPU, STORE_CPU = "requests/s", "p99 ms", "CPU µs", "store's CPU µs"
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,10 @@ class Load:
         return totals
 
     def __call__(self) -> dict[str, float]:
-        server, redis = self.server, self.server.redis
+        server, store = self.server, self.server.store
         witness = self.key_at(self.sent + 2)  # wrk discards the first request that it makes
         used_before = server.used(witness)
-        pids = {CPU: server.pid} | ({REDIS_CPU: redis.pid} if redis else {})
+        pids = {CPU: server.pid} | ({STORE_CPU: store.pid} if store else {})
         cpu_before = {unit: cpu_seconds(pid) for unit, pid in pids.items()}
         totals = self.wrk(ROUND_S)
         requests = totals["requests"]
@@ -126,7 +127,7 @@ def lua_calls(redis: RedisServer, workload: Workload) -> Subject:
         cpu_us = (cpu_seconds(redis.pid) - cpu_before) / calls * 1e6
         counted = redis.command("EVAL", total_used, 0) - used_before
         require(counted == calls, f"the Lua script counted {counted} of {calls} calls")
-        return {RATE: float(row["rps"]), P99: float(row["p99_latency_ms"]), REDIS_CPU: cpu_us}
+        return {RATE: float(row["rps"]), P99: float(row["p99_latency_ms"]), STORE_CPU: cpu_us}
 
     return one_round
 
@@ -172,9 +173,26 @@ def with_redis(report: Report) -> None:
             name = f"requests, {workload.name}, against express-rate-limit"
             report.result(name, ours[RATE] / node[RATE], at_least=8)
             name = f"Redis CPU a decision, {workload.name}, against one Lua call"
-            report.result(name, ours[REDIS_CPU] / lua[REDIS_CPU], at_most=share_of_cpu)
+            report.result(name, ours[STORE_CPU] / lua[STORE_CPU], at_most=share_of_cpu)
     chart(report, "Decisions on one core, shared with Redis", RATE, cases)
-    chart(report, "Redis CPU a decision", REDIS_CPU, cases)
+    chart(report, "Redis CPU a decision", STORE_CPU, cases)
+
+
+def with_memcached(report: Report) -> None:
+    cases = {}
+    with ExitStack() as cleanup:
+        memcached = cleanup.enter_context(MemcachedServer(ON_SERVER_CPU, threads=1))
+        redis = cleanup.enter_context(RedisServer(wrapper=ON_SERVER_CPU))
+        servers = {
+            "Memcached": Headgate(cleanup, KEYS, memcached),
+            "Redis": Headgate(cleanup, KEYS, redis),
+        }
+        for workload in (SPREAD, HOT):
+            loads = {name: Load(server, workload) for name, server in servers.items()}
+            cases[workload.name] = figures = report.compare(workload.name, loads)
+            ratio = figures["Memcached"][RATE] / figures["Redis"][RATE]
+            report.result(f"requests, {workload.name}, Memcached over Redis", ratio)
+    chart(report, "Decisions on one core, shared with the store", RATE, cases)
 
 
 def a_million_keys(report: Report) -> None:
@@ -198,4 +216,11 @@ def a_million_keys(report: Report) -> None:
 
 
 if __name__ == "__main__":
-    run_benchmark({"memory": in_memory, "redis": with_redis, "million": a_million_keys})
+    run_benchmark(
+        {
+            "memory": in_memory,
+            "redis": with_redis,
+            "memcached": with_memcached,
+            "million": a_million_keys,
+        }
+    )

@@ -11,7 +11,7 @@ import resource
 from contextlib import ExitStack
 
 from decision_servers import ON_LOAD_CPU, ON_SERVER_CPU, cpu_seconds
-from decisions import CPU, KEYS, P99, REDIS_CPU, ROUND_S, chart
+from decisions import CPU, KEYS, P99, ROUND_S, STORE_CPU, chart
 from envoy_ratelimit import PROGRAM, PROGRAM_VARIABLE, Headgate, Original, Service
 from harness import BUILD, run
 from redis_servers import RedisServer
@@ -28,7 +28,7 @@ descriptors: [{key: user, rate_limit: {unit: %s, requests_per_unit: 1000000}}]
 
 
 def load_on(service: Service, redis: RedisServer | None = None) -> Subject:
-    pids = {CPU: service.pid} | ({REDIS_CPU: redis.pid} if redis else {})
+    pids = {CPU: service.pid} | ({STORE_CPU: redis.pid} if redis else {})
 
     def send(seconds: int) -> dict[str, int]:
         numbers = (service.grpc_port, seconds, KEYS, CONNECTIONS, CALLS_PER_CONNECTION)
