@@ -206,3 +206,8 @@ Target range_files() {
 }
 
 }  // namespace headgate::fuzz
+
+// Debian 12's libmaxminddb leaks when MMDB_open() refuses a file's description, which in the daemon
+// happens in a short-lived process. The unit tests of geo/ have no such suppression.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" const char* __lsan_default_suppressions() { return "leak:libmaxminddb.so"; }

@@ -125,10 +125,7 @@ std::vector<Section> heaviest_sections(const json::value& sample, std::size_t co
 
 Lines current_floods(const json::value& sample) {
   Lines facts;
-  // A daemon that has not been restarted since an upgrade lacks the member.
-  const json::value* floods = sample.as_object().if_contains("floods");
-  if (floods == nullptr) return facts;
-  for (const json::value& flood : floods->as_array()) {
+  for (const json::value& flood : sample.at("floods").as_array()) {
     if (!flood.at("ended_at").is_null()) continue;
     std::string fact = "FLOOD " + shown(flood.at("kind"));
     if (const json::value& port = flood.at("port"); !port.is_null()) fact += " port " + shown(port);
