@@ -63,17 +63,19 @@ def within(*limits: Limit) -> Allowance:
         senders = numpy.flatnonzero(done.sent)
         _, asn_places = numpy.unique(done.trace.asns[senders], return_inverse=True)
 
-        def admitted(seconds: float, bursts: int) -> float:
+        def admitted(seconds: float, is_full: bool) -> float:
             packets = done.sent[senders]
             for limit in limits:
                 if limit.per == "asn":
                     packets = numpy.bincount(asn_places, packets)
                 elif limit.per == "host":
                     packets = packets.sum()
-                packets = numpy.minimum(packets, limit.per_second * seconds + bursts * limit.burst)
+                # A spent shared limit keeps up to half its burst in reserve.
+                stored = limit.burst if is_full else 0 if limit.per == "ip" else -limit.burst / 2
+                packets = numpy.minimum(packets, max(0, limit.per_second * seconds + stored))
             return float(packets.sum())
 
-        return 0.9 * admitted(max(done.cpu_seconds), 0), admitted(done.seconds, 1)
+        return 0.9 * admitted(max(done.cpu_seconds), False), admitted(done.seconds, True)
 
     return allowance
 
