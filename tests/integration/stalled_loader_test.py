@@ -52,3 +52,5 @@ def test_a_start_does_not_wait_for_it_without_end(make_daemon):
     os.mkfifo(daemon.folder / "pipe")
     with pytest.raises(RuntimeError, match="has not answered"):
         daemon.start()
+    # Lets the loader go on, and find that the server has gone.
+    os.close(os.open(daemon.folder / "pipe", os.O_RDWR))
