@@ -45,6 +45,33 @@ def test_a_host_takes_its_quotas_to_redis_and_back(start_redis, start_daemon):
         assert daemon.start().check(user="u", cost=10).json["remaining"] == left
 
 
+def test_the_fleet_has_the_quotas_of_a_host_from_memory_once_it_is_ready(
+    start_redis, start_daemon, join
+):
+    redis = start_redis()
+    other, daemon = join(redis), start_daemon(POLICY)
+    daemon.check(user="u", cost=60)
+    daemon.stop()
+    daemon.configure(store_section(redis.url) + POLICY)
+    daemon.start()
+    assert other.check(user="u", cost=10).json["remaining"] == 30
+
+
+def test_a_host_takes_back_the_callers_that_only_another_has_seen(start_redis, join):
+    redis = start_redis()
+    daemon, other = join(redis), join(redis)
+    for user in "uv":
+        other.check(user=user, cost=60)
+    daemon.stop()
+    other.cli("reset", "user:v")
+    other.check(user="u", cost=5)
+    daemon.start().stop()
+    redis.kill()
+    daemon.configure(POLICY)
+    daemon.start()
+    assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [65, 0]
+
+
 def test_the_hosts_write_back_into_an_empty_redis_unasked(start_redis, join):
     redis = start_redis()
     pair = [join(redis), join(redis)]

@@ -206,6 +206,23 @@ def test_an_outage_and_an_empty_redis_lose_nothing(start_daemon, cleanup):
         assert daemon.cli_json("history", "user:ann")["total"]["cost"] == 1250
 
 
+def test_an_export_waits_for_a_host_that_alone_is_cut_off(start_daemon, cleanup):
+    redis = cleanup.enter_context(RedisServer())
+    redis.command("ACL", "SETUSER", "far", "on", ">pass", "allkeys", "allcommands")
+    near = start_daemon(PLANS + store_section(redis.url))
+    far = start_daemon(PLANS + store_section(redis.url.replace("//", "//far:pass@")))
+    hosts = "headgate:1:{history}:hosts"
+    wait_until(lambda: redis.command("ZCARD", hosts) == 2, "both hosts")
+    redis.command("ACL", "SETUSER", "far", "nocommands")
+    send_in_parallel([near, far], 10, user="ann", tier="pro")
+    for name in redis.command("ZRANGE", hosts, 0, -1):
+        redis.command("ZINCRBY", hosts, -6_000_000, name)  # six seconds pass
+    assert "a host has not shared its use since" in near.cli("export", *DAYS, check=False).stderr
+    assert export(near, "--partial")[0]["allowed"] == "5"
+    redis.command("ACL", "SETUSER", "far", "allcommands")
+    wait_until(lambda: ",10," in near.cli("export", *DAYS, check=False).stdout, "a whole export")
+
+
 def test_an_export_waits_for_a_host_that_stopped_during_an_outage(start_daemon, cleanup):
     redis = cleanup.enter_context(RedisServer())
     stays, stops, left_before = (start_daemon(PLANS + store_section(redis.url)) for _ in range(3))
@@ -224,7 +241,7 @@ def test_an_export_waits_for_a_host_that_stopped_during_an_outage(start_daemon, 
     def refusal():
         return stays.cli("export", *DAYS, check=False).stderr
 
-    wait_until(lambda: "a host has not shared its use since Redis failed" in refusal(), "a refusal")
+    wait_until(lambda: "a host has not shared its use since" in refusal(), "a refusal")
     stops.start()
     wait_until(lambda: refusal() == "", "the export to be whole")
     assert export(stays)[0]["allowed"] == "10"

@@ -4,6 +4,7 @@ import pytest
 
 import needs
 from fleet import YEARLY, store_section
+from memcached_server import MemcachedServer
 from redis_servers import RedisServer
 
 
@@ -39,12 +40,24 @@ RENAMES = {
 }
 
 
-@pytest.fixture(params=["memory", "redis"])
-def store(request, cleanup):
-    if request.param == "memory":
-        return ""
-    needs.program("redis-server")
-    return store_section(cleanup.enter_context(RedisServer()).url)
+@pytest.fixture(params=["memory", "redis", "memcached"])
+def new_store(request, cleanup):
+    def start():
+        if request.param == "memory":
+            return ""
+        needs.program("redis-server" if request.param == "redis" else "memcached")
+        server = RedisServer() if request.param == "redis" else MemcachedServer()
+        return store_section(cleanup.enter_context(server).url)
+
+    return start
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
+
+
+in_a_fleet = pytest.mark.parametrize("new_store", ["redis", "memcached"], indirect=True)
 
 
 def remaining_after(daemon, cost, user="ann"):
@@ -81,7 +94,7 @@ def test_usage_follows_renames_over_restarts_and_a_reset_holds(start_daemon, sto
     assert [remaining_after(daemon, 1, user) for user in ("ann", "bob")] == [5, 9]
 
 
-@pytest.mark.parametrize("store", ["redis"], indirect=True)
+@in_a_fleet
 def test_new_hosts_that_replace_a_fleets_old_ones_count_its_usage_once(start_daemon, store):
     old = start_daemon(store + route("a", quota()))
     for user in ("ann", "bob"):
@@ -91,6 +104,30 @@ def test_new_hosts_that_replace_a_fleets_old_ones_count_its_usage_once(start_dae
     old.stop()
     second = start_daemon(store + route("b", quota()))
     assert [remaining_after(second, 1, user) for user in ("ann", "bob")] == [4, 5]
+
+
+@in_a_fleet
+@pytest.mark.parametrize("what", [it for it in RENAMES if "shared" not in it])
+def test_hosts_with_either_name_share_one_count(start_daemon, store, what):
+    before, after = (store + config for config in RENAMES[what])
+    first, second = start_daemon(before), start_daemon(before)
+    reload_with(first, after)
+    assert [remaining_after(it, 1) for it in (first, second, first, second)] == [9, 8, 7, 6]
+    reload_with(second, after)
+    assert [remaining_after(it, 1) for it in (second, first)] == [5, 4]
+
+
+@pytest.mark.parametrize("what", ["limit", "route with a total"])
+def test_a_backup_from_before_a_rename_is_restored_on_new_hosts(start_daemon, new_store, what):
+    before, after = RENAMES[what]
+    old = start_daemon(new_store() + before)
+    remaining_after(old, 4)
+    old.cli("backup", old.folder / "backup")
+    store = new_store()
+    first = start_daemon(store + after)
+    second = start_daemon(store + after) if store else first
+    first.cli("restore", old.folder / "backup")
+    assert [remaining_after(it, 1) for it in (second, first)] == [5, 4]
 
 
 def test_a_limit_that_stays_takes_nothing_from_one_that_goes(start_daemon):

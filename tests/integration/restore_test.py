@@ -50,6 +50,22 @@ def test_a_restore_finishes_by_itself_once_its_keys_are_stored(redis, daemon, cr
     assert keys_and_usage(daemon) == (1, 40)
 
 
+def test_another_host_finishes_the_restore_of_one_that_crashed(redis, daemon, start_daemon):
+    redis.command("ACL", "SETUSER", "other", "on", ">pass", "allkeys", "allcommands")
+    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    assert "the daemon finishes" in daemon.cli("restore", daemon.folder / "backup").stderr
+    daemon.kill()
+    other = start_daemon(store_section(redis.url.replace("//", "//other:pass@")) + POLICY)
+    wait_until(lambda: "finished restoring" in other.log, "the restore to finish")
+    assert keys_and_usage(other) == (1, 40)
+
+    other.cli("reset", "key:k")
+    redis.command("ACL", "SETUSER", "default", "allkeys")
+    staged = daemon.start().state_dir / "staged-restore"
+    wait_until(lambda: staged.stat().st_size == 0, "the first host to drop its copy")
+    assert keys_and_usage(other) == (1, 0)
+
+
 def test_a_restore_whose_keys_are_not_stored_leaves_the_quotas_alone(redis, daemon):
     redis.command("CONFIG", "SET", "maxmemory", 1)
     assert daemon.cli("restore", daemon.folder / "backup", check=False).returncode == 1

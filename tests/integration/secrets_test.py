@@ -29,12 +29,21 @@ def test_a_secret_on_the_command_line(make_daemon, secret):
         ("key", "add", f"--secret={secret}"),
         ("key", "add", f"--{secret}"),
         ("key", "import", secret),
+        ("restore", secret),
         ("explain", secret),
         ("validate", "-c", secret),
         ("replay", secret),
         *(("replay", "access.log", flag, secret) for flag in ("--keys", "--to", "--suggest")),
     ]:
         assert_refused_without(host.cli(*words, check=False, cwd=host.folder), secret)
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_secret_as_the_name_of_a_backup_that_cannot_be_written(start_daemon, secret):
+    daemon = start_daemon()
+    done = daemon.cli("backup", secret, check=False, cwd="/proc")
+    assert (done.returncode, "cannot write" in done.stderr) == (1, True)
+    assert not any(secret[at : at + 8] in done.stderr for at in range(len(secret) - 7))
 
 
 @pytest.mark.parametrize("secret", SECRETS)

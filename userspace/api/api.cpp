@@ -3,7 +3,6 @@
 #include <atomic>
 #include <deque>
 #include <list>
-#include <thread>
 #include <utility>
 
 #include "api/check/http_routes.hpp"
@@ -83,10 +82,7 @@ Api::~Api() = default;
 
 void Api::start() { state_->started = true; }
 
-void Api::drain(Micros time) {
-  state_->draining = true;
-  std::this_thread::sleep_for(time);
-}
+void Api::begin_draining() { state_->draining = true; }
 
 void Api::stop() {
   if (std::exchange(state_->started, false) && state_->grpc_server)

@@ -41,9 +41,9 @@ class Api {
 
   // Once the workers' loops are about to run.
   void start();
-  // These two block. Call them while the workers' loops still run, and like reload() not on their
-  // threads. The first fails the readiness checks, and waits for callers to go elsewhere.
-  void drain(Micros time);
+  // Fails the readiness checks, so that callers go elsewhere.
+  void begin_draining();
+  // It blocks. Call it while the workers' loops still run, and like reload() not on their threads.
   void stop();
 
   // Takes up a renewed certificate. Headers and the token follow the limiters' policy.

@@ -51,6 +51,12 @@ InputError::InputError(const Location& where, const std::string& message, const 
 InputError::InputError(Worded /*unused*/, const std::string& report)
     : std::runtime_error(report), message_(report) {}
 
-InputError InputError::relayed(const std::string& report) { return {Worded{}, report}; }
+InputError InputError::relayed(const std::string& report, const std::string& message,
+                               const std::string& hint) {
+  InputError error(Worded{}, report);
+  if (!message.empty()) error.message_ = message;
+  error.hint_ = hint;
+  return error;
+}
 
 }  // namespace headgate

@@ -26,8 +26,9 @@ class InputError : public std::runtime_error {
   explicit InputError(const std::string& message, const std::string& hint = {});
   InputError(const Location& where, const std::string& message, const std::string& hint = {});
 
-  // A report that another process has already worded.
-  static InputError relayed(const std::string& report);
+  // A report that another process has already worded, with its parts if they are known.
+  static InputError relayed(const std::string& report, const std::string& message = {},
+                            const std::string& hint = {});
 
   // The parts, so that a caller who knows the place can throw them again with it.
   [[nodiscard]] const std::string& message() const { return message_; }

@@ -24,6 +24,7 @@
 #include "cli/control_client.hpp"
 #include "cli/table.hpp"
 #include "config/load_policy.hpp"
+#include "config/secrets.hpp"
 #include "daemon/clock_file.hpp"
 #include "daemon/restorer.hpp"
 
@@ -38,15 +39,21 @@ bool is_backup_file(const std::filesystem::path& path) {
   return head == kBackupMagic;
 }
 
-void refuse_to_replace_other_file(const std::filesystem::path& path) {
-  if (!std::filesystem::exists(path) || is_backup_file(path)) return;
-  if (std::filesystem::is_regular_file(path) && std::filesystem::is_empty(path)) return;
-  throw InputError(printable(path.native()) + " exists, and is not a backup", "give another name");
+// A key may have been given for the file's name.
+std::string shown_backup_path(const std::filesystem::path& path) {
+  const std::string& text = path.native();
+  return config::looks_like_path(text) || !may_be_secret(text) ? printable(text) : "that file";
+}
+
+bool is_other_file(const std::filesystem::path& path) {
+  std::error_code unreadable;
+  if (!std::filesystem::exists(path, unreadable) || is_backup_file(path)) return false;
+  return std::filesystem::file_size(path, unreadable) != 0;
 }
 
 // Only its owner can read it, and an earlier file stays whole until this one is on the disk.
-void write_private_file(const std::filesystem::path& path, std::string_view bytes) {
-  const std::string action = "write " + printable(path.native());
+void write_private_file(const std::filesystem::path& path, std::string_view bytes,
+                        const std::string& action) {
   std::string partial = path.native() + ".XXXXXX";
   const FileDescriptor file(::mkostemp(partial.data(), O_CLOEXEC));
   if (!file) throw_errno(action);
@@ -69,7 +76,7 @@ void write_private_file(const std::filesystem::path& path, std::string_view byte
 // A backup may be larger than any data file. Whatever else is given is read as one, within bounds.
 std::string read_backup_file(const std::filesystem::path& path) {
   if (!is_backup_file(path)) return read_data_file(path);
-  const std::string action = "read " + printable(path.native());
+  const std::string action = "read " + shown_backup_path(path);
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw_errno(action);
   return read_to_end(file, action);
@@ -78,13 +85,16 @@ std::string read_backup_file(const std::filesystem::path& path) {
 // Returns the counts.
 json::object save_backup(const Invocation& invocation, const std::filesystem::path& given,
                          bool with_quotas) {
-  const std::filesystem::path path =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(given));
-  refuse_to_replace_other_file(path);
+  const std::string shown_path = shown_backup_path(given);
+  std::error_code error;
+  const auto path = std::filesystem::weakly_canonical(std::filesystem::absolute(given), error);
+  if (error) throw std::system_error(error, "cannot write " + shown_path);
+  if (is_other_file(path))
+    throw InputError(shown_path + " exists, and is not a backup", "give another name");
   const std::string bytes =
       exchange_with_daemon(invocation, "GET", fmt::format("/v1/backup?quotas={}", with_quotas), {});
   json::object counts = read_backup(bytes).counts();
-  write_private_file(path, bytes);
+  write_private_file(path, bytes, "write " + shown_path);
   return counts;
 }
 
@@ -106,6 +116,7 @@ json::object restore_without_daemon(const Invocation& invocation, Backup backup)
   AccountCache account_cache;
   const auto account_store = open_account_store(policy->store, database, account_cache, system_now);
   Counters counters(policy->store, &database, system_now);
+  counters.follow_renames(*policy);
   json::object counts =
       Restorer(invocation.paths.state_dir, account_cache, *account_store, counters)
           .restore(std::move(backup));

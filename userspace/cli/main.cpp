@@ -52,7 +52,8 @@ void check_arguments(const Command& command, const Invocation& invocation) {
 // Errors name their file, and a key that is given in place of a key file must not be named.
 void check_file_names(const Command& command, const Invocation& invocation) {
   std::vector<std::string> names;
-  if (command.name == "key import" || command.name == "replay") names = invocation.operands;
+  if (command.name == "key import" || command.name == "replay" || command.name == "restore")
+    names = invocation.operands;
   for (const char* flag : {"config", "file", "keys"})
     std::ranges::copy(invocation.values(flag), std::back_inserter(names));
   for (const std::string& name : names) {

@@ -21,18 +21,10 @@ void check_key_set(const std::string& file_name, const std::string& text) {
   run_isolated(
       file_name,
       [&text](ParserStream& stream) {
-        std::string failure;
-        try {
-          parse_jwk_set(text);
-        } catch (const InputError& error) {
-          failure = error.hint().empty() ? error.message() : error.message() + "; " + error.hint();
-        }
-        stream.send(failure);
+        parse_jwk_set(text);
+        stream.send(std::string());
       },
-      [](ParserStream& stream) {
-        if (const auto failure = stream.receive<std::string>(); !failure.empty())
-          throw InputError(failure);
-      });
+      [](ParserStream& stream) { stream.receive<std::string>(); });
 }
 
 void read_key_source(const Mapping& keys, const Context& context, JwtIssuer& issuer) {

@@ -20,12 +20,21 @@ struct QuotaKey {
   std::uint64_t counter_id = 0;
   std::string total_subject;  // of a limit per total, since that holds a name too
   bool operator==(const QuotaKey&) const = default;
+
+  [[nodiscard]] std::string_view subject_for(std::string_view caller) const {
+    return total_subject.empty() ? caller : total_subject;
+  }
+  [[nodiscard]] bool covers(std::uint64_t id, std::string_view subject) const {
+    return id == counter_id && subject == subject_for(subject);
+  }
 };
 
 struct QuotaRename {
   QuotaKey from;
   QuotaKey to;
-  Instant until;                // when the last use under the old name ends
+  Instant until;  // when the last use under the old name ends
+  // Until then a fleet goes on under the old name, which its hosts know before their reload too.
+  Instant switch_at;
   bool from_is_in_use = false;  // by another limit, which shared its counters
 };
 

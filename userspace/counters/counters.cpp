@@ -2,8 +2,11 @@
 
 #include <spdlog/spdlog.h>
 
+#include <atomic>
+#include <functional>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 #include <utility>
 
 #include "counters/counter_saver.hpp"
@@ -11,7 +14,9 @@
 #include "counters/memcached/memcached_backup.hpp"
 #include "counters/memcached/memcached_counters.hpp"
 #include "counters/memory/memory_counters.hpp"
+#include "counters/old_names_store.hpp"
 #include "counters/quota_backup.hpp"
+#include "counters/redis/moved_quotas.hpp"
 #include "counters/redis/redis_backup.hpp"
 #include "counters/redis/redis_counters.hpp"
 #include "counters/rename_tracker.hpp"
@@ -25,18 +30,9 @@ struct Counters::State {
   FallbackState* fallback = nullptr;  // of the remote store, if there is one
   std::optional<CounterSaver> saver;
   std::optional<RenameTracker> renames;
+  std::atomic<Deadline> read_by_fleet_at;
 
   MemoryCounters& local() { return fallback != nullptr ? fallback->local : *memory; }
-
-  void share_move() {
-    if (!redis || !saver || !saver->has_unshared_move() || !redis->fallback.health.is_up()) return;
-    try {
-      share_moved_quotas(*redis);
-      saver->note_move_shared();
-    } catch (const std::runtime_error& error) {
-      spdlog::debug("cannot share this host's earlier quotas yet: {}", error.what());
-    }
-  }
 };
 
 Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clock,
@@ -44,44 +40,82 @@ Counters::Counters(const StorePolicy& policy, StateDatabase* database, Clock clo
     : state_(std::make_unique<State>()) {
   const std::size_t quarter = policy.max_memory_bytes / 4;
   const bool follows_store = time_source != TimeSource::kClockForTests;
+  RenameTracker::UpdateFleetsNames update_fleets_names;
   switch (policy.counters) {
     case CounterPlace::kMemory:
       state_->memory.emplace(MemoryCounters::Budget{3 * quarter, quarter}, std::move(clock));
       break;
     case CounterPlace::kRedis:
       state_->fallback = &state_->redis.emplace(policy, std::move(clock), follows_store).fallback;
+      update_fleets_names = std::bind_front(update_counter_names, std::ref(*state_->redis));
       break;
     case CounterPlace::kMemcached:
       state_->fallback =
           &state_->memcached.emplace(policy, std::move(clock), follows_store).fallback;
+      update_fleets_names =
+          std::bind_front(memcached::update_counter_names, std::ref(*state_->memcached));
       break;
   }
   if (database != nullptr) state_->saver.emplace(state_->local(), state_->fallback, *database);
-  state_->renames.emplace(state_->local(), state_->fallback,
-                          state_->redis ? &*state_->redis : nullptr, database);
+  state_->renames.emplace(state_->local(), state_->fallback, std::move(update_fleets_names),
+                          database);
 }
 
 Counters::~Counters() = default;
 
 std::unique_ptr<CounterStore> Counters::store_for(EventLoop& loop) {
   if (state_->memory) return make_memory_store(*state_->memory);
-  return make_fallback_store(loop, *state_->fallback,
-                             state_->redis ? connect_to_redis(loop, *state_->redis)
-                                           : memcached::connect(loop, *state_->memcached));
+  std::unique_ptr<RemoteCounters> remote = state_->redis
+                                               ? connect_to_redis(loop, *state_->redis)
+                                               : memcached::connect(loop, *state_->memcached);
+  return make_old_names_store(make_fallback_store(loop, *state_->fallback, std::move(remote)),
+                              state_->local().retired);
 }
 
 void Counters::save() {
   state_->local().sweep();
   if (state_->fallback != nullptr) state_->fallback->known.sweep(state_->local().now());
   state_->renames->retry();
-  state_->share_move();
+  share_moved_quotas();
   if (state_->saver) state_->saver->save();
+}
+
+void Counters::share_moved_quotas() {
+  if (!state_->redis || !state_->saver || !state_->saver->has_unshared_move() ||
+      !state_->fallback->health.is_up())
+    return;
+  try {
+    share_quotas_of_memory_store(*state_->redis);
+    state_->read_by_fleet_at = std::chrono::steady_clock::now() + kTimeToReadMovedQuotas;
+    state_->saver->note_move_shared();
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("cannot share this host's earlier quotas yet: {}", error.what());
+  }
+}
+
+bool Counters::is_awaiting_fleet() const {
+  return std::chrono::steady_clock::now() < state_->read_by_fleet_at.load();
+}
+
+void Counters::await_fleet() const {
+  std::this_thread::sleep_until(state_->read_by_fleet_at.load());
+}
+
+void Counters::copy_fleets_quotas() {
+  if (!state_->redis || !state_->saver || !state_->fallback->health.is_up()) return;
+  try {
+    copy_redis_quotas_to_host(*state_->redis);
+    state_->saver->save();
+  } catch (const std::runtime_error& error) {
+    spdlog::warn("cannot save the quotas that only other hosts have seen: {}", error.what());
+  }
 }
 
 Warnings Counters::follow_renames(const Policy& policy) { return state_->renames->follow(policy); }
 
 std::string Counters::export_quotas() {
   QuotaBackupWriter writer;
+  writer.add_names(state_->renames->names());
   if (state_->redis) back_up_redis_quotas(*state_->redis, writer);
   if (state_->memcached) memcached::back_up_quotas(*state_->memcached, writer);
   writer.add_table(state_->local(), /*in_use=*/state_->memory.has_value());
@@ -91,7 +125,12 @@ std::string Counters::export_quotas() {
 void Counters::check_quotas(std::string_view bytes) { read_quota_backup(bytes, {}); }
 
 void Counters::import_quotas(std::string_view bytes) {
-  check_quotas(bytes);
+  std::string_view names;
+  read_quota_backup(bytes, {.names = [&names](std::string_view text) { names = text; }});
+  // Other hosts do not hear of these renames, so what has a name is restored under the new one.
+  std::string renamed;
+  if (const auto renames = state_->renames->follow_from_backup(names); !renames.empty())
+    bytes = renamed = with_new_names(bytes, renames, state_->local().now());
   if (state_->redis) {
     restore_redis_quotas(*state_->redis, bytes);
   } else if (state_->memcached) {

@@ -33,6 +33,15 @@ class Counters {
   // second or two, and at exit.
   void save();
 
+  // After a move from the memory store, gives the fleet this host's quotas; save() makes up for a
+  // Redis that is down. Then the other hosts need a moment to read them.
+  void share_moved_quotas();
+  [[nodiscard]] bool is_awaiting_fleet() const;
+  void await_fleet() const;
+  // Before a stop, since the next start may be with the memory store: saves the quotas of the
+  // callers that only other hosts have seen. It waits for Redis for about two seconds at most.
+  void copy_fleets_quotas();
+
   // To be called before each policy comes into force. A quota that it renames keeps its use. Warns
   // of counters that may have been renamed and start empty.
   Warnings follow_renames(const Policy& policy);

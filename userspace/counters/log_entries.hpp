@@ -31,6 +31,7 @@ enum class LogEntry : char {
   // Only in a backup.
   kSecret = 'k',
   kNamedCounter = 'n',
+  kCounterNames = 'N',
 };
 
 struct HashedCounter {

@@ -66,6 +66,11 @@ void QuotaBackupWriter::add_hashed(const HashedCounter& hashed) {
   pack_counter_entry(bytes_, hashed.key, hashed.counter, hashed.rank);
 }
 
+void QuotaBackupWriter::add_names(std::string_view counter_names) {
+  pack(bytes_, LogEntry::kCounterNames);
+  pack_string(bytes_, counter_names);
+}
+
 void QuotaBackupWriter::add_secret(const RetiredSecret& secret) {
   pack(bytes_, LogEntry::kSecret);
   pack_retired_secret(bytes_, secret);
@@ -96,10 +101,31 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit) 
       const std::string_view subject = unpack_string(rest);
       StoredCounter quota{unpack<std::uint64_t>(rest), unpack_counter(rest)};
       if (visit.named) visit.named(subject, std::move(quota));
+    } else if (kind == LogEntry::kCounterNames) {
+      const std::string_view names = unpack_string(rest);
+      if (visit.names) visit.names(names);
     } else {
       throw MalformedBytes();
     }
   }
+}
+
+std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> renames,
+                           Instant now) {
+  QuotaBackupWriter writer;
+  const auto add_named = [&](std::string_view subject, const StoredCounter& quota) {
+    bool has_moved = false;
+    for (const QuotaRename& rename : renames) {
+      if (!rename.from.covers(quota.id, subject) || rename.switch_at > now) continue;
+      writer.add_named(rename.to.subject_for(subject), {rename.to.counter_id, quota.counter});
+      has_moved = !rename.from_is_in_use;
+    }
+    if (!has_moved) writer.add_named(subject, quota);
+  };
+  read_quota_backup(bytes, {.secret = std::bind_front(&QuotaBackupWriter::add_secret, &writer),
+                            .hashed = std::bind_front(&QuotaBackupWriter::add_hashed, &writer),
+                            .named = add_named});
+  return std::move(writer).finish();
 }
 
 void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {

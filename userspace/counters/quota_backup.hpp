@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,7 @@ class QuotaBackupWriter {
   void add_table(const MemoryCounters& counters, bool in_use);
   void add_named(std::string_view subject, const StoredCounter& quota);
   void add_hashed(const HashedCounter& hashed);
+  void add_names(std::string_view counter_names);
   void add_secret(const RetiredSecret& secret);
   [[nodiscard]] std::size_t size() const { return bytes_.size(); }
   [[nodiscard]] std::string finish() &&;
@@ -33,9 +35,14 @@ struct QuotaBackupVisitor {
   std::function<void(const RetiredSecret&)> secret;
   std::function<void(const HashedCounter&)> hashed;
   std::function<void(std::string_view subject, StoredCounter)> named;
+  std::function<void(std::string_view counter_names)> names;
 };
 // Skips the kinds that have no visitor. Throws std::runtime_error on bytes that no writer made.
 void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
+
+// Leaves the hashed quotas as they are, and those whose old names still stand in for the new.
+std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> renames,
+                           Instant now);
 
 // Each of these quotas is carried over when its subject is next seen.
 void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters);

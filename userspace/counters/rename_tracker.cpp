@@ -7,18 +7,21 @@
 #include <utility>
 #include <vector>
 
-#include "counters/redis/redis_backup.hpp"
-
 namespace headgate {
 namespace {
 
 constexpr const char* kCounterNamesSetting = "counter_names";
+// For all the hosts of a fleet to load a configuration.
+constexpr Micros kLongestRollout = std::chrono::days(1);
 
 }  // namespace
 
-RenameTracker::RenameTracker(MemoryCounters& local, FallbackState* fallback, RedisState* redis,
-                             StateDatabase* database)
-    : local_(local), fallback_(fallback), redis_(redis), database_(database) {
+RenameTracker::RenameTracker(MemoryCounters& local, FallbackState* fallback,
+                             UpdateFleetsNames update_fleets_names, StateDatabase* database)
+    : local_(local),
+      fallback_(fallback),
+      update_fleets_names_(std::move(update_fleets_names)),
+      database_(database) {
   if (database != nullptr)
     names_ = CounterNames::from_json(database->setting(kCounterNamesSetting));
 }
@@ -33,10 +36,27 @@ Warnings RenameTracker::follow(const Policy& policy) {
       warnings.push_back(std::move(warning));
   }
   is_first_run_ = !before;
-  is_shared_ = redis_ == nullptr;
+  is_shared_ = fallback_ == nullptr;
   for (std::string& warning : compare_with_fleet()) warnings.push_back(std::move(warning));
   put_in_force();
   return warnings;
+}
+
+std::string RenameTracker::names() {
+  const std::lock_guard lock(mutex_);
+  return names_ ? names_->to_json() : "";
+}
+
+std::vector<QuotaRename> RenameTracker::follow_from_backup(std::string_view names) {
+  const std::lock_guard lock(mutex_);
+  std::optional<CounterNames> of_backup = CounterNames::from_json(names);
+  if (!names_ || !of_backup) return {};
+  // This fleet may have used the new names from its start.
+  for (QuotaRename& rename : of_backup->renames) rename.switch_at = {};
+  names_->find_renames_since(*of_backup, local_.now());
+  is_shared_ = fallback_ == nullptr;
+  put_in_force();
+  return names_->renames;
 }
 
 void RenameTracker::retry() {
@@ -50,12 +70,12 @@ void RenameTracker::retry() {
 }
 
 Warnings RenameTracker::compare_with_fleet() {
-  if (is_shared_ || !redis_->fallback.health.is_up()) return {};
+  if (is_shared_ || !fallback_->health.is_up()) return {};
   Warnings warnings;
   try {
-    update_counter_names(*redis_, [&](std::string_view stored) {
+    update_fleets_names_([&](std::string_view stored) {
       if (const auto of_fleet = CounterNames::from_json(stored))
-        warnings = names_->find_renames_since(*of_fleet, local_.now());
+        warnings = names_->find_renames_since(*of_fleet, local_.now(), kLongestRollout);
       return names_->to_json();
     });
     is_shared_ = true;

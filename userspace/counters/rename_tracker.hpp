@@ -1,9 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
-#include "counters/redis/redis_state.hpp"
+#include "counters/fallback/fallback_state.hpp"
 #include "counters/renames.hpp"
 #include "transport/sqlite/state_database.hpp"
 
@@ -13,13 +17,22 @@ namespace headgate {
 // host that replaces another never had. Any thread may call.
 class RenameTracker {
  public:
-  // `fallback` is null with the memory store. `redis` and `database` may be null too.
-  RenameTracker(MemoryCounters& local, FallbackState* fallback, RedisState* redis,
-                StateDatabase* database);
+  // Replaces the fleet's CounterNames, which are empty at first, with what the argument makes of
+  // them. Throws std::runtime_error if the store is down.
+  using UpdateFleetsNames =
+      std::function<void(const std::function<std::string(std::string_view)>&)>;
 
-  // Waits for Redis, unless that is known to be down.
+  // With the memory store, `fallback` and `update_fleets_names` are null. `database` may be too.
+  RenameTracker(MemoryCounters& local, FallbackState* fallback,
+                UpdateFleetsNames update_fleets_names, StateDatabase* database);
+
+  // Waits for the remote store, unless that is known to be down.
   Warnings follow(const Policy& policy);
-  // Makes up for a Redis that was down, or a disk that was full.
+  // For a backup. Empty before follow().
+  [[nodiscard]] std::string names();
+  // Takes up the renames since a backup with these names, and returns all that are in force.
+  std::vector<QuotaRename> follow_from_backup(std::string_view names);
+  // Makes up for a store that was down, or a disk that was full.
   void retry();
 
  private:
@@ -29,7 +42,7 @@ class RenameTracker {
 
   MemoryCounters& local_;
   FallbackState* fallback_;
-  RedisState* redis_;
+  UpdateFleetsNames update_fleets_names_;
   StateDatabase* database_;
   std::mutex mutex_;
   std::optional<CounterNames> names_;

@@ -20,6 +20,7 @@ namespace headgate {
 namespace {
 
 using Quotas = std::vector<const NamedQuota*>;
+using QuotaPair = std::pair<const NamedQuota*, const NamedQuota*>;  // the old one and the new
 
 // A sliding window weighs on the next, and a bucket may hold the count of many periods.
 Micros longest_use_of(const Limit& limit) {
@@ -75,6 +76,20 @@ void take_unique_pairs(Quotas& gone, Quotas& added, const auto& fits, const auto
   }
 }
 
+// Whether the old counters can stand in for the new ones: no other use is to go into those.
+bool holds_all_use(const QuotaPair& pair, const std::vector<QuotaPair>& pairs,
+                   const CounterNames& before, const CounterNames& after, Instant now) {
+  const QuotaKey& from = pair.first->key;
+  const QuotaKey& to = pair.second->key;
+  const auto is_alike = [&](const QuotaPair& it) {
+    return it.first->key == from && it.second->key == to;
+  };
+  const auto leads_to_old = [&](const QuotaRename& it) { return it.to == from && it.until > now; };
+  return !has_key(before, to) && std::ranges::none_of(before.renames, leads_to_old) &&
+         std::ranges::count(after.quotas, to, &NamedQuota::key) ==
+             std::ranges::count_if(pairs, is_alike);
+}
+
 std::string describe_quota(const NamedQuota& quota) {
   return fmt::format("{} of {}", quote(quota.name), printable(quota.place));
 }
@@ -124,26 +139,29 @@ CounterNames CounterNames::of(const Policy& policy) {
   return names;
 }
 
-Warnings CounterNames::find_renames_since(const CounterNames& before, Instant now) {
-  const auto add = [&](const QuotaKey& from, const QuotaKey& to, Instant until) {
-    const auto is_same = [&](const QuotaRename& known) {
-      return known.from == from && known.to == to;
-    };
-    if (from != to && until > now && std::ranges::none_of(renames, is_same))
-      renames.push_back({from, to, until, has_key(*this, from)});
-  };
+void CounterNames::add_rename(QuotaRename rename, Instant now) {
+  if (rename.from == rename.to || rename.until <= now) return;
+  rename.from_is_in_use = has_key(*this, rename.from);
+  if (rename.from_is_in_use) rename.switch_at = {};
+  const auto known = std::ranges::find_if(
+      renames, [&](const QuotaRename& it) { return it.from == rename.from && it.to == rename.to; });
+  if (known == renames.end()) return renames.push_back(std::move(rename));
+  // The first host to load the new name has set the time for all.
+  if (rename.switch_at != Instant() &&
+      (known->switch_at == Instant() || rename.switch_at < known->switch_at)) {
+    known->switch_at = rename.switch_at;
+    known->until = rename.until;
+  }
+}
+
+Warnings CounterNames::find_renames_since(const CounterNames& before, Instant now, Micros rollout) {
   for (const QuotaRename& earlier : before.renames) {
     const bool is_back = has_key(*this, earlier.from) && !has_key(before, earlier.from);
-    if (!is_back && has_key(*this, earlier.to)) add(earlier.from, earlier.to, earlier.until);
+    if (!is_back && has_key(*this, earlier.to)) add_rename(earlier, now);
   }
-  const auto renamed = [&](const NamedQuota& old_one, const NamedQuota& new_one) {
-    if (old_one.key == new_one.key) return;
-    spdlog::info("the quota {} has the usage of {}", describe_quota(new_one),
-                 describe_quota(old_one));
-    add(old_one.key, new_one.key, now + old_one.longest_use);
-    for (const QuotaRename& earlier : before.renames) {
-      if (earlier.to == old_one.key) add(earlier.from, new_one.key, earlier.until);
-    }
+  std::vector<QuotaPair> pairs;
+  const auto renamed = [&pairs](const NamedQuota& old_one, const NamedQuota& new_one) {
+    if (old_one.key != new_one.key) pairs.emplace_back(&old_one, &new_one);
   };
 
   Quotas gone = quotas_missing_from(before, *this);
@@ -175,6 +193,21 @@ Warnings CounterNames::find_renames_since(const CounterNames& before, Instant no
   take_unique_pairs(gone, added, has_same_count, renamed);
   take_unique_pairs(gone, added, has_same_place, renamed);
   take_unique_pairs(gone, added, is_alike, renamed);
+  for (const QuotaPair& pair : pairs) {
+    const auto& [old_one, new_one] = pair;
+    spdlog::info("the quota {} has the usage of {}", describe_quota(*new_one),
+                 describe_quota(*old_one));
+    QuotaRename rename{old_one->key, new_one->key, now + old_one->longest_use};
+    if (rollout > Micros() && holds_all_use(pair, pairs, before, *this, now)) {
+      rename.switch_at = now + rollout;
+      rename.until += rollout;
+    }
+    add_rename(std::move(rename), now);
+    for (const QuotaRename& earlier : before.renames) {
+      if (earlier.to == old_one->key)
+        add_rename({earlier.from, new_one->key, earlier.until, earlier.switch_at}, now);
+    }
+  }
   std::erase_if(added, [&](const NamedQuota* one) { return in_both.contains(one); });
   return warn_of_empty_quotas(gone, added);
 }
@@ -206,7 +239,8 @@ std::string CounterNames::to_json() const {
   json::array rename_rows;
   for (const QuotaRename& rename : renames) {
     rename_rows.push_back(json::array{key_json(rename.from), key_json(rename.to),
-                                      rename.until.time_since_epoch().count()});
+                                      rename.until.time_since_epoch().count(),
+                                      rename.switch_at.time_since_epoch().count()});
   }
   return json::serialize(
       json::object{{"quotas", std::move(quota_rows)},
@@ -228,7 +262,8 @@ std::optional<CounterNames> CounterNames::from_json(std::string_view text) {
       names.edge_rules.push_back(text_of(rule));
     for (const json::value& row : stored.at("renames").as_array()) {
       names.renames.push_back({key_from_json(row.at(0)), key_from_json(row.at(1)),
-                               Instant(Micros(row.at(2).as_int64()))});
+                               Instant(Micros(row.at(2).as_int64())),
+                               Instant(Micros(row.at(3).as_int64()))});
     }
     return names;
   } catch (const std::exception&) {

@@ -38,10 +38,13 @@ struct CounterNames {
   static std::optional<CounterNames> from_json(std::string_view text);
   [[nodiscard]] std::string to_json() const;
 
-  // Adds the renames that lead here from `before`. Returns a warning for each new quota that may be
-  // a renamed one, and starts empty.
-  Warnings find_renames_since(const CounterNames& before, Instant now);
+  // Adds the renames that lead here from `before`, which other hosts may go on using for the
+  // `rollout`. Returns a warning for each new quota that may be a renamed one, and starts empty.
+  Warnings find_renames_since(const CounterNames& before, Instant now, Micros rollout = {});
   [[nodiscard]] Warnings warn_of_edge_rules_since(const CounterNames& before) const;
+
+ private:
+  void add_rename(QuotaRename rename, Instant now);
 };
 
 }  // namespace headgate

@@ -2,9 +2,6 @@
 
 #include <deque>
 #include <filesystem>
-#include <functional>
-#include <memory>
-#include <string>
 
 #include "daemon/webhook_sources.hpp"
 #include "history/history.hpp"
@@ -13,13 +10,12 @@
 
 namespace headgate {
 
-// The history and the webhooks, with the connection to Redis that they share.
+// The history and the webhooks.
 class Reporting {
  public:
   // Opens their files, and starts no thread.
   Reporting(const std::filesystem::path& folder, const ActivePolicy& policy,
-            const AccountCache& account_cache,
-            const std::function<std::string()>& why_fleet_is_unusable);
+            const AccountCache& account_cache, const FleetLink& fleet);
 
   // After the account store's start, and after the last decision.
   void start();
@@ -28,10 +24,6 @@ class Reporting {
   // For one thread. It lasts as long as this object.
   DecisionListener& new_quota_watcher() { return quota_watchers_.emplace_back(webhooks); }
 
- private:
-  std::unique_ptr<redis::BlockingClient> redis_;  // outlasts the threads that use it
-
- public:
   History history;
   Webhooks webhooks;
   WebhookSources webhook_sources;

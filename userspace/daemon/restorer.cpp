@@ -6,11 +6,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 #include <set>
 #include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "base/random.hpp"
 
 namespace headgate {
 namespace {
@@ -57,13 +60,21 @@ std::vector<std::uint64_t> sorted_record_hashes(const AccountChanges& accounts) 
   return sorted_record_hashes(batch);
 }
 
+// Keeps the other hosts from the same work.
+auto hold_lease(SharedRestore* shared) {
+  if (shared != nullptr) shared->take_lease();
+  const auto release = [](SharedRestore* held) { held->release_lease(); };
+  return std::unique_ptr<SharedRestore, decltype(release)>(shared, release);
+}
+
 }  // namespace
 
 Restorer::Restorer(const std::filesystem::path& state_dir, const AccountCache& account_cache,
-                   ManagedAccountStore& account_store, Counters& counters)
+                   ManagedAccountStore& account_store, Counters& counters, SharedRestore* shared)
     : account_cache_(account_cache),
       account_store_(account_store),
       counters_(counters),
+      shared_(shared),
       file_(state_dir),
       staged_(file_.read()) {}
 
@@ -74,10 +85,15 @@ json::object Restorer::restore(Backup backup) {
   });
   json::object counts = backup.counts();
   const bool has_quotas = !backup.quotas.empty();
+  // This host may write nothing to a Redis that holds another fleet.
+  if (const std::string why = account_store_.failure(); shared_ != nullptr && !why.empty())
+    throw StoreUnavailable("nothing was restored: " + why);
+  const auto lease = hold_lease(shared_);
   try {
     // What is staged must not take this one's records for its own.
+    follow_fleet(/*even_if_leased=*/true);
     if (staged_ && is_committed()) finish();
-    discard();
+    close();
     if (has_quotas) stage(backup.accounts, std::move(backup.quotas));
   } catch (const std::runtime_error& error) {
     throw StoreUnavailable(fmt::format("nothing was restored: {}", error.what()));
@@ -98,17 +114,26 @@ json::object Restorer::restore(Backup backup) {
 }
 
 void Restorer::stage(const AccountChanges& accounts, std::string quotas) {
-  StagedRestore staged{sorted_record_hashes(accounts), std::move(quotas)};
+  StagedRestore staged{random_u64(), sorted_record_hashes(accounts), std::move(quotas)};
   const std::vector<std::uint64_t> in_force = sorted_record_hashes(pack_accounts(account_cache_));
   std::erase_if(staged.changed_records,
                 [&](std::uint64_t hash) { return std::ranges::binary_search(in_force, hash); });
   try {
     file_.write(staged);
+    if (shared_ != nullptr) shared_->write(staged);
   } catch (const std::runtime_error&) {
     file_.clear();  // the disk may be full
     throw;
   }
   staged_ = std::move(staged);
+  ticks_in_doubt_ = 0;
+}
+
+void Restorer::follow_fleet(bool even_if_leased) {
+  if (shared_ == nullptr) return;
+  if (staged_ && shared_->is_closed(staged_->id)) discard();
+  if (staged_ || !(even_if_leased || shared_->is_abandoned())) return;
+  staged_ = shared_->read();
   ticks_in_doubt_ = 0;
 }
 
@@ -126,6 +151,7 @@ void Restorer::commit() {
   staged_->committed = true;
   try {
     file_.mark_committed();
+    if (shared_ != nullptr) shared_->mark_committed(staged_->id);
   } catch (const std::runtime_error& error) {
     spdlog::debug("only its records show that the restore is committed: {}", error.what());
   }
@@ -136,6 +162,11 @@ void Restorer::finish() {
   if (!staged_->quotas.empty()) counters_.import_quotas(staged_->quotas);
   staged_->quotas.clear();
   counters_.save();
+  close();
+}
+
+void Restorer::close() {
+  if (staged_ && shared_ != nullptr) shared_->close(staged_->id);
   discard();
 }
 
@@ -145,15 +176,17 @@ void Restorer::discard() {
 }
 
 void Restorer::tick() {
-  if (!staged_ || !account_store_.failure().empty()) return;
-  // Each look reads every record, so they grow rarer.
-  if (!staged_->committed && !std::has_single_bit(++ticks_in_doubt_)) return;
+  if (!account_store_.failure().empty()) return;
   try {
+    follow_fleet(/*even_if_leased=*/false);
+    // Each look reads every record, so they grow rarer.
+    if (!staged_ || (!staged_->committed && !std::has_single_bit(++ticks_in_doubt_))) return;
     if (is_committed()) {
+      const auto lease = hold_lease(shared_);
       finish();
       spdlog::info("finished restoring the quotas of a backup");
     } else if (ticks_in_doubt_ >= kMostTicksInDoubt) {
-      discard();
+      close();
     }
   } catch (const std::runtime_error& error) {
     spdlog::debug("cannot finish a restore yet: {}", error.what());

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <thread>
 #include <utility>
 
 #include "accounts/open_account_store.hpp"
@@ -31,6 +32,16 @@ FileDescriptor open_control_socket(const std::filesystem::path& path) {
   return listener;
 }
 
+std::unique_ptr<redis::BlockingClient> client_of_fleet(const StorePolicy& store) {
+  return store.redis ? std::make_unique<redis::BlockingClient>(*store.redis) : nullptr;
+}
+
+std::unique_ptr<SharedRestore> shared_restore_in(redis::BlockingClient* redis,
+                                                 const StorePolicy& store) {
+  if (redis == nullptr || store.counters == CounterPlace::kMemory) return nullptr;
+  return std::make_unique<SharedRestore>(*redis, store.prefix);
+}
+
 Instant wall_clock_now() { return std::chrono::floor<Micros>(std::chrono::system_clock::now()); }
 
 }  // namespace
@@ -43,8 +54,10 @@ Server::Server(const Paths& paths, LoaderClient& loader, const LoadedPolicy& loa
                                      ? StateDatabase::OnDamage::kTakeFleetCopy
                                      : StateDatabase::OnDamage::kRefuse),
       policy_(loaded.policy),
+      fleet_redis_(client_of_fleet(loaded.policy->store)),
+      shared_restore_(shared_restore_in(fleet_redis_.get(), loaded.policy->store)),
       reporting_(paths.state_dir, policy_, account_cache_,
-                 [this] { return account_store_->failure(); }),
+                 {fleet_redis_.get(), [this] { return account_store_->failure(); }}),
       account_store_(
           open_account_store(loaded.policy->store, database_, account_cache_, system_now)),
       counters_(loaded.policy->store, &database_, system_now),
@@ -100,6 +113,7 @@ void Server::start() {
   bans_thread_.loop().every(kTick, [this] { account_store_->tick(); });
   command_threads_[static_cast<std::size_t>(ControlQueue::kBulk)].loop().every(
       kTick, [this] { restorer_.tick(); });
+  if (shared_restore_) bans_thread_.loop().every(kTick, [this] { shared_restore_->renew_lease(); });
   bans_thread_.loop().every(kTick, [this] { key_use_.tick(); });
   // An import or a listing takes far more memory than its result.
   upkeep_thread_.loop().every(10 * kTick, [] { malloc_trim(0); });
@@ -117,6 +131,8 @@ void Server::start() {
   log_warnings(check_tiers_in_use(account_cache_, tiers_of_last_run(database_), *policy_.get()));
   save_tiers_for_next_run(database_, *policy_.get());
   log_warnings(counters_.follow_renames(*policy_.get()));
+  counters_.share_moved_quotas();
+  if (fleet_redis_) fleet_redis_->start();
   restorer_.tick();
   key_sets_.follow(policy_.get()->api.jwt);
   key_sets_.start();
@@ -127,10 +143,14 @@ void Server::start() {
   for (LoopThread& thread : command_threads_) thread.start();
   for (LoopThread* thread : {&upkeep_thread_, &bans_thread_, &monitor_thread_}) thread->start();
   control_listeners_.start();
+  counters_.await_fleet();
 }
 
 void Server::stop() {
-  api_.drain(policy_.get()->api.drain_time);
+  const auto drained_at = std::chrono::steady_clock::now() + policy_.get()->api.drain_time;
+  api_.begin_draining();
+  counters_.copy_fleets_quotas();
+  std::this_thread::sleep_until(drained_at);
   stop_threads();
   counters_.save();
   key_use_.save_all();
@@ -212,6 +232,8 @@ ApiProbes Server::api_probes() {
   };
   const auto last_known_readiness = [this] {
     const std::scoped_lock lock(mutex_);
+    if (counters_.is_awaiting_fleet())
+      return std::string("the fleet is reading this host's quotas");
     return why_not_ready_.empty() ? why_callers_are_unknown() : why_not_ready_;
   };
   return {queue_scrape, last_known_readiness};
@@ -311,11 +333,9 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
       .warnings = abuse_.unlisted_proxies.warnings(policy_.get()->clients.proxies, now)};
   for (std::string& warning : key_sets_.warnings()) snapshot.warnings.push_back(std::move(warning));
   std::ranges::copy(snapshot.edge.floods.stood_down, std::back_inserter(snapshot.warnings));
-  for (const Flood& flood : snapshot.edge.floods.floods) {
-    if (flood.ended_at) continue;
+  if (std::ranges::any_of(snapshot.edge.floods.floods,
+                          [](const Flood& it) { return !it.ended_at; }))
     snapshot.warnings.emplace_back("a flood is going on; see `headgate floods`");
-    break;
-  }
   snapshot.history = reporting_.history.health();
   snapshot.webhooks = reporting_.webhooks.health();
   // An outage of Redis is in the store's line already.

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <shared_mutex>
@@ -88,11 +89,15 @@ class Server final : ControlBackend {
   StateDatabase database_;
   AccountCache account_cache_;
   ActivePolicy policy_;
+  std::unique_ptr<redis::BlockingClient> fleet_redis_;  // null without a fleet
+  std::unique_ptr<SharedRestore> shared_restore_;       // null unless the counters are shared too
   Reporting reporting_;  // outlasts the account store, whose threads tell it of bans
   std::unique_ptr<ManagedAccountStore> account_store_;
   KeyUse key_use_{database_, *account_store_, account_cache_};
   Counters counters_;
-  Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_};  // on kBulk
+  // On the thread of kBulk.
+  Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_,
+                     shared_restore_.get()};
   PatternWatch patterns_{loader_, policy_};
   RemoteKeySets key_sets_{database_, system_now};
   DecisionStats stats_{started_at_};

@@ -31,6 +31,27 @@ void write_durably(const FileDescriptor& file, off_t offset, std::string_view by
 
 }  // namespace
 
+std::string StagedRestore::pack_head() const {
+  std::string head;
+  pack(head, id);
+  pack<std::uint64_t>(head, changed_records.size());
+  for (const std::uint64_t hash : changed_records) pack(head, hash);
+  return head;
+}
+
+std::optional<StagedRestore> StagedRestore::unpack(std::string_view bytes) {
+  try {
+    StagedRestore staged{.id = headgate::unpack<std::uint64_t>(bytes)};
+    for (auto left = headgate::unpack<std::uint64_t>(bytes); left > 0; --left)
+      staged.changed_records.push_back(headgate::unpack<std::uint64_t>(bytes));
+    Counters::check_quotas(bytes);
+    staged.quotas = bytes;
+    return staged;
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+}
+
 StagedRestoreFile::StagedRestoreFile(const std::filesystem::path& state_dir)
     : file_(::open((state_dir / kStagedRestoreName).c_str(),
                    O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)) {}
@@ -38,33 +59,29 @@ StagedRestoreFile::StagedRestoreFile(const std::filesystem::path& state_dir)
 std::optional<StagedRestore> StagedRestoreFile::read() const {
   if (!file_ || ::lseek(file_.get(), 0, SEEK_SET) != 0) return std::nullopt;
   const std::string bytes = read_to_end(file_, "read the staged restore");
-  StagedRestore staged{.committed = bytes.starts_with(kCommittedMark)};
-  if (!staged.committed && !bytes.starts_with(kStagedMark)) return std::nullopt;
-  std::string_view rest = std::string_view(bytes).substr(1);
-  try {
-    for (auto left = unpack<std::uint64_t>(rest); left > 0; --left)
-      staged.changed_records.push_back(unpack<std::uint64_t>(rest));
-    Counters::check_quotas(rest);
-  } catch (const std::runtime_error&) {
+  if (!bytes.starts_with(kCommittedMark) && !bytes.starts_with(kStagedMark)) return std::nullopt;
+  std::optional<StagedRestore> staged = StagedRestore::unpack(std::string_view(bytes).substr(1));
+  if (staged) {
+    staged->committed = bytes.starts_with(kCommittedMark);
+  } else {
     spdlog::warn("the quotas of an unfinished restore are damaged; restore that backup again");
-    return std::nullopt;
   }
-  staged.quotas = rest;
   return staged;
 }
 
 void StagedRestoreFile::write(const StagedRestore& staged) {
   if (!file_) throw std::runtime_error("the state folder could not be written to at the start");
   clear();
-  std::string head(1, '\0');
-  pack<std::uint64_t>(head, staged.changed_records.size());
-  for (const std::uint64_t hash : staged.changed_records) pack(head, hash);
+  const std::string head = '\0' + staged.pack_head();
   write_durably(file_, 0, head);
   write_durably(file_, std::ssize(head), staged.quotas);
   write_durably(file_, 0, kStagedMark);
 }
 
-void StagedRestoreFile::mark_committed() { write_durably(file_, 0, kCommittedMark); }
+// It is empty while this host finishes another's restore.
+void StagedRestoreFile::mark_committed() {
+  if (::lseek(file_.get(), 0, SEEK_END) > 0) write_durably(file_, 0, kCommittedMark);
+}
 
 void StagedRestoreFile::clear() {
   if (file_ && (::ftruncate(file_.get(), 0) != 0 || ::fdatasync(file_.get()) != 0))

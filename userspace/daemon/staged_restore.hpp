@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file_descriptor.hpp"
@@ -12,10 +13,16 @@ namespace headgate {
 
 // What a restore has yet to apply, as docs/internals/formats.md describes it.
 struct StagedRestore {
+  std::uint64_t id = 0;  // random
   // Sorted hashes of the records that the restore changes. Any of them in force shows that it has.
   std::vector<std::uint64_t> changed_records;
   std::string quotas;
   bool committed = false;  // its records are known to be stored
+
+  // Its bytes are these and then the quotas.
+  [[nodiscard]] std::string pack_head() const;
+  // Nothing unless they are whole.
+  static std::optional<StagedRestore> unpack(std::string_view bytes);
 };
 
 // The file in the state folder that holds one. It is empty between restores. Each change is on the

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
+#include <sstream>
 
 #include "base/file_descriptor.hpp"
 #include "base/input_error.hpp"
@@ -40,7 +41,7 @@ struct FrameHeader {
       drop_parser_privileges();
       parser(stream);
     } catch (const InputError& error) {
-      stream.send_error(error.what());
+      stream.send_error(error);
     }
   } catch (...) {
     std::_Exit(EXIT_FAILURE);
@@ -71,14 +72,24 @@ void ParserStream::send_frame(std::span<const std::byte> bytes, bool is_error) {
   }
 }
 
+void ParserStream::send_error(const InputError& error) {
+  const std::string parts = error.message() + '\0' + error.hint() + '\0' + error.what();
+  send_frame(std::as_bytes(std::span(parts)), true);
+}
+
 std::size_t ParserStream::receive_count(std::size_t element_bytes) {
   FrameHeader header{};
   receive_bytes(std::as_writable_bytes(std::span(&header, 1)));
   require(header.bytes <= kMaxFrameBytes);
   if (header.is_error != 0) {
-    std::string report(header.bytes, '\0');
-    receive_bytes(std::as_writable_bytes(std::span(report)));
-    throw InputError::relayed(report);
+    std::string bytes(header.bytes, '\0');
+    receive_bytes(std::as_writable_bytes(std::span(bytes)));
+    std::istringstream parts(bytes);
+    std::string message;
+    std::string hint;
+    std::string report;
+    for (std::string* part : {&message, &hint, &report}) std::getline(parts, *part, '\0');
+    throw InputError::relayed(report, message, hint);
   }
   require(header.bytes % element_bytes == 0);
   return header.bytes / element_bytes;

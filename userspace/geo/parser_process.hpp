@@ -10,6 +10,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "base/input_error.hpp"
+
 namespace headgate {
 
 // From now on parsers run in children that first call `drop_privileges`; with null, in this
@@ -36,7 +38,7 @@ class ParserStream {
     return array;
   }
 
-  void send_error(const std::string& report) { send_frame(std::as_bytes(std::span(report)), true); }
+  void send_error(const InputError& error);
   // Throws as if the parser had crashed.
   void require(bool is_sound) const;
 

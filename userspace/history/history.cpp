@@ -51,9 +51,7 @@ void History::stop() {
 void History::leave_fleet() {
   const std::scoped_lock lock(sync_mutex_);
   recorder_.restart(file_);
-  if (!presence_) return;
-  file_.store_awaited_hosts({});
-  presence_.emplace(file_, *fleet_.redis, policy_.get()->store.prefix);
+  if (presence_) presence_.emplace(file_, *fleet_.redis, policy_.get()->store.prefix);
 }
 
 void History::stop_threads() {
@@ -122,7 +120,10 @@ Warnings History::catch_up(const HourRange& range) {
     shared_at = shared_at_;
     lacks_part = sync_->lacks_part_of(range);
     awaited_since = presence_->awaited_since(range);
-    if (!lacks_part || shared_at < began_at) break;
+    if (shared_at < began_at) break;
+    if (!awaited_since)
+      attempt(share_failure_, "shared", [&] { awaited_since = presence_->silent_since(range); });
+    if (!lacks_part) break;
   }
 
   Warnings gaps;
@@ -137,8 +138,8 @@ Warnings History::catch_up(const HourRange& range) {
   else if (lacks_part)
     gaps.emplace_back("this host has yet to get some of that time from the other hosts");
   else if (awaited_since)
-    gaps.push_back(fmt::format("a host has not shared its use since Redis failed at {}",
-                               format_instant(*awaited_since)));
+    gaps.push_back(
+        fmt::format("a host has not shared its use since {}", format_instant(*awaited_since)));
   return gaps;
 }
 

@@ -256,12 +256,13 @@ void HistoryFile::claim_for_prefix(std::string_view prefix) {
 
 void HistoryFile::set_aside() {
   const std::scoped_lock lock(mutex_);
+  sqlite::execute(file_.handle(), "DELETE FROM awaited");
   if (held_.empty()) return;
   sqlite::Transaction transaction(file_.handle());
   sqlite::execute(file_.handle(),
                   "DROP TABLE IF EXISTS former_blocks;"
                   "CREATE TABLE former_blocks AS SELECT * FROM blocks;"
-                  "DELETE FROM blocks; DELETE FROM dropped; DELETE FROM awaited");
+                  "DELETE FROM blocks; DELETE FROM dropped");
   transaction.commit();
   held_.clear();
   dropped_before_ = {};

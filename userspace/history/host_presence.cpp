@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <stdexcept>
 #include <utility>
 
@@ -12,12 +11,16 @@ namespace headgate {
 namespace {
 
 // A host marks itself once a second.
-constexpr std::int64_t kPresentForSeconds = 5;
+constexpr Micros kPresentFor = std::chrono::seconds(5);
 // A host that never returns is taken to have served for no longer than this.
 constexpr Micros kLongestUnsharedUse = std::chrono::days(1);
 constexpr Micros kAwaitedFor = std::chrono::days(400);
 constexpr std::uint64_t kRoundsBetweenFullReads = 10;
 constexpr const char* kLeftSuffix = ":left";
+
+bool may_have_use(Instant unshared_since, const HourRange& range) {
+  return unshared_since < range.to && range.from < unshared_since + kLongestUnsharedUse;
+}
 
 }  // namespace
 
@@ -38,23 +41,38 @@ redis::Reply HostPresence::run(std::vector<std::string> arguments) {
   return reply;
 }
 
-void HostPresence::read() {
-  const auto list = [this](std::int64_t seconds) {
-    const redis::Reply reply = run({"since", std::to_string(seconds)});
-    std::map<std::string, std::int64_t> scores;
-    for (std::size_t index = 0; index + 1 < reply.elements.size(); index += 2) {
-      scores[reply.elements[index].text] =
-          std::llround(parse_number<double>(reply.elements[index + 1].text).value_or(0));
-    }
-    return scores;
+HostPresence::Listing HostPresence::list(Micros span) {
+  const redis::Reply reply = run({"since", std::to_string(ceil_seconds(span))});
+  const auto score_in = [](const redis::Reply& element) {
+    return std::llround(parse_number<double>(element.text).value_or(0));
   };
-  present_ = list(kPresentForSeconds);
-  std::erase_if(present_, [this](const auto& host) {
-    return host.first == own_name_ || host.first.ends_with(kLeftSuffix);
-  });
+  Listing listing{.present_from = score_in(reply.elements.at(0)) - kPresentFor.count()};
+  const std::vector<redis::Reply>& hosts = reply.elements.at(1).elements;
+  for (std::size_t index = 0; index + 1 < hosts.size(); index += 2) {
+    if (hosts[index].text != own_name_)
+      listing.scores[hosts[index].text] = score_in(hosts[index + 1]);
+  }
+  return listing;
+}
+
+void HostPresence::read() {
   // An awaited host may have come and gone while this one was stopped.
   const bool is_due = !awaited_.empty() && rounds_++ % kRoundsBetweenFullReads == 0;
-  read_ = is_due ? list(std::numeric_limits<std::int32_t>::max()) : present_;
+  Listing listing = list(is_due ? kAwaitedFor : kPresentFor);
+  present_ = read_ = std::move(listing.scores);
+  std::erase_if(present_, [&listing](const auto& host) {
+    return host.second < listing.present_from || host.first.ends_with(kLeftSuffix);
+  });
+}
+
+std::optional<Instant> HostPresence::silent_since(const HourRange& range) {
+  const Listing listing = list(kLongestUnsharedUse);
+  for (const auto& [name, score] : listing.scores) {
+    const Instant since{Micros(score)};
+    if (score < listing.present_from && !name.ends_with(kLeftSuffix) && may_have_use(since, range))
+      return since;
+  }
+  return std::nullopt;
 }
 
 void HostPresence::finish_round(bool has_shared_all) {
@@ -97,7 +115,7 @@ void HostPresence::save() {
 
 std::optional<Instant> HostPresence::awaited_since(const HourRange& range) const {
   for (const auto& [name, host] : awaited_) {
-    if (host.since < range.to && range.from < host.since + kLongestUnsharedUse) return host.since;
+    if (may_have_use(host.since, range)) return host.since;
   }
   return std::nullopt;
 }

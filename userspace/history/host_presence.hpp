@@ -24,12 +24,21 @@ class HostPresence {
   void finish_round(bool has_shared_all);
   // Comes after the last round.
   void leave();
+  // Since when a host that may have use in the range has been silent, without having stopped. It
+  // may be cut off from Redis alone, and is taken for gone after a day.
+  [[nodiscard]] std::optional<Instant> silent_since(const HourRange& range);
 
   void note_failure(Instant now);
   // The failure since which a host that may have use in the range has not been heard.
   [[nodiscard]] std::optional<Instant> awaited_since(const HourRange& range) const;
 
  private:
+  struct Listing {
+    std::map<std::string, std::int64_t> scores;  // of the other hosts, by name
+    std::int64_t present_from = 0;               // the least score of one that is running
+  };
+
+  Listing list(Micros span);
   redis::Reply run(std::vector<std::string> arguments);
   void save();
 

@@ -1,6 +1,6 @@
 -- The hosts of a fleet, scored by the microsecond at which each last had all of its history in Redis.
--- ARGV[1] is "since", which lists those of the last ARGV[2] seconds with their scores; or "mark",
--- which scores ARGV[2] and removes ARGV[3].
+-- ARGV[1] is "since", which gives the time, and those of the last ARGV[2] seconds with their scores;
+-- or "mark", which scores ARGV[2] and removes ARGV[3].
 
 local hosts, kept_seconds = KEYS[1], 35 * 86400
 local time = redis.call('TIME')
@@ -11,7 +11,8 @@ end
 
 if ARGV[1] == 'since' then
   local from = ago(math.min(tonumber(ARGV[2]), kept_seconds))
-  return redis.call('ZRANGE', hosts, from, '+inf', 'BYSCORE', 'LIMIT', 0, 20000, 'WITHSCORES')
+  return {ago(0),
+          redis.call('ZRANGE', hosts, from, '+inf', 'BYSCORE', 'LIMIT', 0, 20000, 'WITHSCORES')}
 end
 redis.call('ZADD', hosts, ago(0), ARGV[2])
 local stale = redis.call('ZRANGE', hosts, '-inf', ago(kept_seconds), 'BYSCORE', 'LIMIT', 0, 100)

@@ -44,14 +44,10 @@ std::vector<Prefix> ban_targets(const JsonFields& fields) {
 std::optional<Instant> ban_expiry(const JsonFields& fields, Instant now) {
   const auto length = fields.text("for");
   if (!length) return std::nullopt;
-  try {
-    const Micros span = parse_duration(*length);
-    if (span <= Micros::zero()) throw InputError("a ban must last some time", "write \"10min\"");
-    return now + span;
-  } catch (const InputError& error) {
-    throw HttpError::invalid(
-        fmt::format("for: {}; {}", mask_secret_words(error.message()), error.hint()));
-  }
+  const Micros span = parse_member("for", *length, parse_duration);
+  if (span <= Micros::zero())
+    throw HttpError::invalid("for: a ban must last some time; write \"10min\"");
+  return now + span;
 }
 
 // A ban does not apply to what the configuration protects. The operator should hear of that.

@@ -65,6 +65,14 @@ const json::object* JsonFields::object(std::string_view name) const {
   return &value->get_object();
 }
 
+void refuse_member(std::string_view name, std::string_view text, const InputError& error) {
+  constexpr std::size_t kLongestUsualBytes = 15;
+  const std::string message =
+      text.size() <= kLongestUsualBytes ? error.message() : mask_secret_words(error.message());
+  throw HttpError::invalid(
+      fmt::format("{}: {}{}{}", name, message, error.hint().empty() ? "" : "; ", error.hint()));
+}
+
 void check_control_text(std::string_view name, std::string_view text) {
   constexpr std::size_t kMaxTextBytes = 256;
   if (text.size() > kMaxTextBytes)

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/input_error.hpp"
 #include "base/json.hpp"
 
 namespace headgate {
@@ -34,5 +35,17 @@ class JsonFields {
 
 // The same checks, for text that came in the path.
 void check_control_text(std::string_view name, std::string_view text);
+
+// As an HttpError with the member's name, and without its text if that may be a misplaced secret.
+[[noreturn]] void refuse_member(std::string_view name, std::string_view text,
+                                const InputError& error);
+
+auto parse_member(std::string_view name, std::string_view text, const auto& parse) {
+  try {
+    return parse(text);
+  } catch (const InputError& error) {
+    refuse_member(name, text, error);
+  }
+}
 
 }  // namespace headgate

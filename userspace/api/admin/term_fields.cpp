@@ -21,19 +21,6 @@ namespace {
 
 enum class Customer : std::uint8_t { kKey, kTenant };
 
-// Adds the member's name to what `parse` throws, unless its text may be a misplaced secret.
-auto parse_member(std::string_view member, std::string_view text, const auto& parse) {
-  try {
-    return parse(text);
-  } catch (const InputError& error) {
-    constexpr std::size_t kLongestUsualBytes = 15;
-    const std::string message =
-        text.size() <= kLongestUsualBytes ? error.message() : mask_secret_words(error.message());
-    throw HttpError::invalid(
-        fmt::format("{}: {}{}{}", member, message, error.hint().empty() ? "" : "; ", error.hint()));
-  }
-}
-
 std::optional<Instant> parse_expiry(std::string_view text, Instant now) {
   using namespace std::chrono_literals;
   if (text.empty() || text == "never") return std::nullopt;

@@ -21,6 +21,7 @@ class Keys {
   [[nodiscard]] std::string ticket(const TicketNumber& ticket) const {
     return prefix_ + "t:" + ticket.id();
   }
+  [[nodiscard]] std::string counter_names() const { return prefix_ + "names"; }
   [[nodiscard]] std::string probe() const { return prefix_ + "probe"; }
 
  private:

@@ -14,27 +14,41 @@ namespace headgate::memcached {
 namespace {
 
 constexpr Micros kPageTimeout = std::chrono::seconds(5);
+// A start or a reload waits for this.
+constexpr Micros kNamesTimeout = std::chrono::seconds(1);
 constexpr std::size_t kPageSubjects = 128;
 
 class BackupSession {
  public:
-  // Tries every server, so that what follows is not begun where it cannot be finished.
-  explicit BackupSession(SharedState& shared) : shared_(shared), updater_(loop_, shared, waiting_) {
+  explicit BackupSession(SharedState& shared, Micros timeout = kPageTimeout)
+      : shared_(shared), timeout_(timeout), updater_(loop_, shared, waiting_) {}
+
+  // So that what follows is not begun where it cannot be finished.
+  void try_every_server() {
     for (std::size_t server = 0; server < updater_.clients().size(); ++server) {
       Commands commands;
       commands.ping();
-      ++unanswered_;
-      updater_.send(server, std::move(commands), deadline_in(kPageTimeout),
-                    [this](const Response& response) { note_answer(!response.replies.empty()); });
+      require(server, std::move(commands));
     }
+  }
+
+  // Of one command.
+  Reply require(std::size_t server, Commands commands) {
+    Reply reply;
+    ++unanswered_;
+    updater_.send(server, std::move(commands), deadline_in(timeout_), [&](Response response) {
+      if (!response.replies.empty()) reply = std::move(response.replies.front());
+      note_answer(!response.replies.empty());
+    });
     wait();
+    return reply;
   }
 
   // `restored` must live until wait() returns.
   void verify(std::string_view subject, const StoredCounter* restored = nullptr) {
     ++unanswered_;
     updater_.submit(subject, {.restored = restored,
-                              .deadline = deadline_in(kPageTimeout),
+                              .deadline = deadline_in(timeout_),
                               .done = [this](RemoteOutcome outcome, const ChargeResult&) {
                                 note_answer(outcome == RemoteOutcome::kDone);
                               }});
@@ -55,6 +69,7 @@ class BackupSession {
   }
 
   SharedState& shared_;
+  Micros timeout_;
   EventLoop loop_;
   WaitingOperations waiting_;  // its own, since this loop does not keep running
   ItemUpdater updater_;
@@ -66,6 +81,7 @@ class BackupSession {
 
 void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer) {
   BackupSession session(shared);
+  session.try_every_server();
   const KnownQuotas& known = shared.fallback.known;
   KnownQuotas::Cursor cursor;
   for (bool more = true; more;) {
@@ -84,8 +100,23 @@ void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer) {
   }
 }
 
+void update_counter_names(SharedState& shared,
+                          const std::function<std::string(std::string_view)>& update) {
+  BackupSession session(shared, kNamesTimeout);
+  const std::string key = shared.keys.counter_names();
+  Commands read;
+  read.get(key);
+  const std::string stored = session.require(shared.servers.server_of(key), std::move(read)).text;
+  const std::string next = update(stored);
+  if (next == stored) return;
+  Commands write;
+  write.set(key, next, std::chrono::ceil<std::chrono::seconds>(kMaxPeriod));
+  session.require(shared.servers.server_of(key), std::move(write));
+}
+
 void restore_quotas(SharedState& shared, std::string_view bytes) {
   BackupSession session(shared);
+  session.try_every_server();
   std::vector<std::pair<std::string_view, StoredCounter>> page;
   const auto send_page = [&] {
     for (const auto& [subject, quota] : page) session.verify(subject, &quota);

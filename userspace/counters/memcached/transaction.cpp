@@ -55,6 +55,18 @@ void Transaction::write_back_known() {
   }
 }
 
+// This host need not have seen the old counter, since it lies in the same item.
+void Transaction::carry_over_renamed(const Limit& limit) {
+  for (const auto& old : fallback_.local.retired.old_counters(limit, subject_)) {
+    const auto found = std::ranges::find(item_.records, old.id, &Record::id);
+    if (old.subject != subject_ || found == item_.records.end()) continue;
+    const Counter use = found->counter;
+    Record& record = item_.record(limit.counter_id);
+    if (!old.is_in_use || record.counter.state.expires_at <= now_)
+      write_back(record, &limit, use, CarriedUse::Origin::kOldName, use.state.at, now_);
+  }
+}
+
 void Transaction::add_marker_copy(std::string_view value) {
   for (const Marker& marker : parse_item(value).markers)
     markers_.try_emplace(marker.id, LoadedMarker{marker});
@@ -111,6 +123,7 @@ void Transaction::charge(Operation& operation) {
   LoadedMarker* marker = live_marker(operation.marker_id);
   ChargeResult& result = operation.result = {
       .repeated = marker != nullptr && marker->repeats < kMaxRepeats, .ticket = operation.ticket};
+  for (const Charge& charge : request.charges) carry_over_renamed(*charge.limit);
   // Adding a record moves the others, so all are added before any is pointed to.
   for (const Charge& charge : request.charges) item_.record(charge.limit->counter_id);
   boost::container::small_vector<Counter*, 6> counters;

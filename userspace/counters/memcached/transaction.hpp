@@ -49,6 +49,7 @@ class Transaction {
   };
 
   void write_back_known();
+  void carry_over_renamed(const Limit& limit);
   Touched& touch(const Limit& limit);
   LoadedMarker* live_marker(std::uint64_t id);
   LoadedMarker& new_marker(std::uint64_t id, Instant expires_at);

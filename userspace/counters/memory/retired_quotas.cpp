@@ -5,6 +5,17 @@
 #include <utility>
 
 namespace headgate {
+namespace {
+
+std::optional<RetiredQuotas::OldCounter> old_counter_by(const QuotaRename& rename,
+                                                        const Limit& limit,
+                                                        std::string_view subject) {
+  if (!rename.to.covers(limit.counter_id, subject)) return std::nullopt;
+  return {{rename.from.counter_id, std::string(rename.from.subject_for(subject)),
+           rename.from_is_in_use}};
+}
+
+}  // namespace
 
 std::vector<RetiredSecret> RetiredQuotas::secrets() const {
   const std::shared_lock lock(mutex_);
@@ -51,15 +62,20 @@ std::vector<RetiredQuotas::OldCounter> RetiredQuotas::old_counters(const Limit& 
   std::vector<OldCounter> counters;
   if (!any()) return counters;
   const std::shared_lock lock(mutex_);
-  for (const auto& [from, to, until, from_is_in_use] : renames_) {
-    if (to.counter_id != limit.counter_id) continue;
-    if (to.total_subject.empty()) {
-      counters.push_back({from.counter_id, std::string(subject), from_is_in_use});
-    } else if (to.total_subject == subject) {
-      counters.push_back({from.counter_id, from.total_subject, from_is_in_use});
-    }
+  for (const QuotaRename& rename : renames_) {
+    if (auto old = old_counter_by(rename, limit, subject)) counters.push_back(*std::move(old));
   }
   return counters;
+}
+
+std::optional<RetiredQuotas::OldCounter> RetiredQuotas::stand_in(const Limit& limit,
+                                                                 std::string_view subject) const {
+  const std::shared_lock lock(mutex_);
+  for (const QuotaRename& rename : renames_) {
+    if (auto old = old_counter_by(rename, limit, subject); old && rename.switch_at > table_.now())
+      return old;
+  }
+  return std::nullopt;
 }
 
 RetiredQuotas::Found RetiredQuotas::find_live(const CounterKey& key) const {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <shared_mutex>
 #include <string>
 #include <string_view>
@@ -37,6 +38,9 @@ class RetiredQuotas {
   void set_renames(std::vector<QuotaRename> renames);
   [[nodiscard]] std::vector<OldCounter> old_counters(const Limit& limit,
                                                      std::string_view subject) const;
+  // The one that stands in for the quota's own, while a fleet has yet to switch to the new name.
+  [[nodiscard]] std::optional<OldCounter> stand_in(const Limit& limit,
+                                                   std::string_view subject) const;
 
   // Moves what waits for this quota, or for its former subject if that is not empty, into the
   // counter. `also`, if given, is told of each.

@@ -9,7 +9,8 @@
 namespace headgate {
 namespace {
 
-constexpr auto kMovedQuotasInterval = std::chrono::seconds(1);
+constexpr auto kMovedQuotasInterval = std::chrono::milliseconds(250);
+constexpr auto kMovedQuotasTimeout = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -22,7 +23,7 @@ void MovedQuotasReader::tick() {
   if (waiting_ || now < ask_at_ || !client_.up()) return;
   ask_at_ = now + kMovedQuotasInterval;
   waiting_ = true;
-  client_.command(key_, {"LLEN", key_}, kMovedQuotasInterval, [this](const redis::Reply& reply) {
+  client_.command(key_, {"LLEN", key_}, kMovedQuotasTimeout, [this](const redis::Reply& reply) {
     waiting_ = false;
     if (reply.failed()) return;
     parts_listed_ = reply.integer;
@@ -46,7 +47,7 @@ void MovedQuotasReader::read_next() {
     ++parts_read_;
     read_next();
   };
-  client_.command(key_, {"LRANGE", key_, index, index}, kMovedQuotasInterval, replied);
+  client_.command(key_, {"LRANGE", key_, index, index}, kMovedQuotasTimeout, replied);
 }
 
 }  // namespace headgate

@@ -8,6 +8,9 @@
 
 namespace headgate {
 
+// Several polls, with time to read a million quotas.
+inline constexpr Micros kTimeToReadMovedQuotas = std::chrono::seconds(1);
+
 // The memory store keeps no names, so the quotas that come from one are shared as a list of hashes.
 // Each host reads that list, and whichever sees a subject first carries its use into Redis.
 class MovedQuotasReader {

@@ -7,23 +7,29 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/event_loop.hpp"
 #include "base/text.hpp"
+#include "counters/fallback/over_limit_cache.hpp"
 #include "counters/redis/batcher.hpp"
+#include "counters/redis/moved_quotas.hpp"
 #include "model/counter_store.hpp"
 
 namespace headgate {
 namespace {
 
 constexpr Micros kBackupTimeout = std::chrono::seconds(5);
-// A start or a reload waits for this.
-constexpr Micros kNamesTimeout = std::chrono::seconds(1);
+// A start, a reload or a stop waits for these.
+constexpr Micros kShortTimeout = std::chrono::seconds(1);
+constexpr Micros kLongestCopyToHost = std::chrono::seconds(2);
 constexpr std::size_t kSubjectsPerPage = 128;
 // A thread that decides loads one in a fraction of a millisecond.
 constexpr std::size_t kMovedPartBytes = std::size_t{64} << 10;
+
+using SubjectVisitor = std::function<void(const std::string& subject, const StoredSubject&)>;
 
 // A connection whose calls the calling thread waits for.
 class BackupConnection {
@@ -72,19 +78,16 @@ class BackupConnection {
     throw std::runtime_error("Redis is away: " + printable(health.failure));
   }
 
-  void copy_subjects(const std::vector<std::string>& subjects, QuotaBackupWriter& writer) {
+  void read_subjects(const std::vector<std::string>& subjects, const SubjectVisitor& visit) {
     std::size_t unanswered = subjects.size();
     std::string failure;
-    const Instant now = shared_.fallback.local.now();
     for (const std::string& subject : subjects) {
       const std::string key = shared_.keys.subject(subject);
-      client().command(key, {"GET", key}, timeout_, [&, now](const redis::Reply& reply) {
+      client().command(key, {"GET", key}, timeout_, [&](const redis::Reply& reply) {
         if (reply.failed()) {
           failure = reply.text;
         } else {
-          for (const StoredCounter& quota :
-               quotas_in(parse_stored_subject(reply.text), subject, now))
-            writer.add_named(subject, quota);
+          visit(subject, parse_stored_subject(reply.text));
         }
         if (--unanswered == 0) loop_.stop();
       });
@@ -119,9 +122,9 @@ class BackupConnection {
   Batcher batcher_;
 };
 
-// False if this user may not SCAN.
-bool copy_all_subjects(BackupConnection& connection, const RedisKeys& keys,
-                       QuotaBackupWriter& writer) {
+// False if this user may not SCAN, or the deadline has come.
+bool read_all_subjects(BackupConnection& connection, const RedisKeys& keys,
+                       const SubjectVisitor& visit, Deadline deadline = Deadline::max()) {
   std::string pattern;
   for (const char letter : keys.subject_prefix()) pattern.append({'\\', letter});
   pattern += '*';
@@ -130,7 +133,7 @@ bool copy_all_subjects(BackupConnection& connection, const RedisKeys& keys,
     do {
       const redis::Reply page =
           connection.command(slot, {"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"});
-      if (page.is_error("NOPERM")) return false;
+      if (page.is_error("NOPERM") || std::chrono::steady_clock::now() > deadline) return false;
       if (page.elements.size() != 2)
         throw std::runtime_error("Redis did not list its keys: " + printable(page.text));
       cursor = page.elements[0].text;
@@ -138,14 +141,15 @@ bool copy_all_subjects(BackupConnection& connection, const RedisKeys& keys,
       for (const redis::Reply& key : page.elements[1].elements) {
         if (auto subject = keys.subject_of_key(key.text)) subjects.push_back(*std::move(subject));
       }
-      connection.copy_subjects(subjects, writer);
+      connection.read_subjects(subjects, visit);
     } while (cursor != "0");
   }
   return true;
 }
 
-// The secrets go first, so that each part is of use as soon as it has been read.
-void push_moved_quotas(BackupConnection& connection, const RedisState& shared,
+// The secrets go first, so that each part is of use as soon as it has been read. False if all
+// of them have ended.
+bool push_moved_quotas(BackupConnection& connection, const RedisState& shared,
                        std::string_view bytes, bool is_restore) {
   const std::string key = shared.keys.moved_quotas();
   const Instant now = shared.fallback.local.now();
@@ -157,7 +161,7 @@ void push_moved_quotas(BackupConnection& connection, const RedisState& shared,
     part.add_secret(secret);
   };
   read_quota_backup(bytes, {.secret = add_secret});
-  if (until <= now) return;
+  if (until <= now) return false;
   const auto push = [&] { connection.require({"RPUSH", key, std::exchange(part, {}).finish()}); };
   push();
   const std::chrono::milliseconds has(connection.require({"PTTL", key}).integer);
@@ -169,21 +173,37 @@ void push_moved_quotas(BackupConnection& connection, const RedisState& shared,
   };
   read_quota_backup(bytes, {.hashed = add});
   push();
+  return true;
 }
 
 }  // namespace
 
-void share_moved_quotas(RedisState& shared) {
+void share_quotas_of_memory_store(RedisState& shared) {
   BackupConnection connection(shared);
   QuotaBackupWriter writer;
   writer.add_table(shared.fallback.local, /*in_use=*/false);
   push_moved_quotas(connection, shared, std::move(writer).finish(), /*is_restore=*/false);
 }
 
+void copy_redis_quotas_to_host(RedisState& shared) {
+  const Deadline deadline = std::chrono::steady_clock::now() + kLongestCopyToHost;
+  BackupConnection connection(shared, kShortTimeout);
+  const auto copy = [&shared](const std::string& subject, const StoredSubject& records) {
+    if (shared.fallback.backlog.has_pending(subject)) return;
+    const ShardedTable& table = shared.fallback.local.table;
+    for (const StoredCounter& quota : emptied_quotas_in(records, table.now()))
+      update_cache_if_older(table, table.key_of(subject, quota.id), quota.counter);
+    for (const StoredCounter& quota : quotas_in(records, subject, table.now()))
+      update_cache_if_older(table, table.key_of(subject, quota.id), quota.counter);
+  };
+  if (!read_all_subjects(connection, shared.keys, copy, deadline))
+    spdlog::info("saved only some of the quotas that other hosts have seen");
+}
+
 void update_counter_names(RedisState& shared,
                           const std::function<std::string(std::string_view)>& update) {
   BackupConnection connection(
-      shared, std::clamp(shared.fallback.policy.timeout, kNamesTimeout, kBackupTimeout));
+      shared, std::clamp(shared.fallback.policy.timeout, kShortTimeout, kBackupTimeout));
   const std::string key = shared.keys.counter_names();
   const std::string stored = connection.require({"GET", key}).text;
   if (std::string next = update(stored); next != stored)
@@ -207,11 +227,14 @@ void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer) {
       return RedisOperation{.verb = RedisOperation::Verb::kVerify, .subject = subjects[index]};
     });
   });
-  if (copy_all_subjects(connection, shared.keys, writer)) return;
+  const auto add = [&](const std::string& subject, const StoredSubject& records) {
+    for (const StoredCounter& quota : quotas_in(records, subject, shared.fallback.local.now()))
+      writer.add_named(subject, quota);
+  };
+  if (read_all_subjects(connection, shared.keys, add)) return;
   spdlog::warn("the backup has only the quotas that this host knows: give its Redis user +scan");
-  for_each_page_of_known([&](const std::vector<std::string>& subjects) {
-    connection.copy_subjects(subjects, writer);
-  });
+  for_each_page_of_known(
+      [&](const std::vector<std::string>& subjects) { connection.read_subjects(subjects, add); });
 }
 
 void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
@@ -238,7 +261,8 @@ void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
   send_page();
   // The backup may have them under old names.
   shared.fallback.known.forget_former_reads();
-  if (!has_names) push_moved_quotas(connection, shared, bytes, /*is_restore=*/true);
+  if (!has_names && push_moved_quotas(connection, shared, bytes, /*is_restore=*/true))
+    std::this_thread::sleep_for(kTimeToReadMovedQuotas);
 }
 
 }  // namespace headgate

@@ -14,7 +14,9 @@ void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer);
 // Those of the backup that have names. If none has, it shares them all as moved_quotas.hpp says.
 void restore_redis_quotas(RedisState& shared, std::string_view bytes);
 // Likewise those that this host has brought from its memory store.
-void share_moved_quotas(RedisState& shared);
+void share_quotas_of_memory_store(RedisState& shared);
+// Into its last known values, as many as Redis gives in two seconds.
+void copy_redis_quotas_to_host(RedisState& shared);
 
 // Replaces the fleet's CounterNames, which are empty at first, with what `update` makes of them.
 void update_counter_names(RedisState& shared,

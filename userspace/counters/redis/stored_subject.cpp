@@ -49,4 +49,14 @@ StoredSubject quotas_in(const StoredSubject& records, std::string_view subject, 
   return quotas;
 }
 
+StoredSubject emptied_quotas_in(const StoredSubject& records, Instant now) {
+  StoredSubject quotas;
+  for (const StoredCounter& record : records) {
+    const CounterState& state = record.counter.state;
+    if (state.expires_at > now && state.used == 0 && state.carried == 0)
+      quotas.push_back({record.id - history_id(0), {.state{.at = state.at}}});
+  }
+  return quotas;
+}
+
 }  // namespace headgate

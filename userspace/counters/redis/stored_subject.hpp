@@ -31,5 +31,7 @@ const Counter* former_use_in(const StoredSubject& records, std::uint64_t counter
 
 // The live quotas with their former use, and without the histories.
 StoredSubject quotas_in(const StoredSubject& records, std::string_view subject, Instant now);
+// Those of which only the history is left, after a reset or a refund: empty, as of that change.
+StoredSubject emptied_quotas_in(const StoredSubject& records, Instant now);
 
 }  // namespace headgate
