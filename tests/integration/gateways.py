@@ -10,7 +10,7 @@ import re
 import shutil
 import tempfile
 import threading
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl
@@ -19,6 +19,7 @@ import needs
 from harness import PATIENCE_S, ROOT, exchange, free_port, run, wait_until
 from node_project import node_project
 from python_project import server_command
+from redis_servers import RedisServer
 from servers import serving
 
 HERE = Path(__file__).parent
@@ -239,32 +240,59 @@ class Kong(Nginx):
 
 
 @functools.cache
-def tyk_programs():
-    """The folder of the plugin and of the stand-in that loads it."""
-    folder, build = scratch_folder(), [needs.program("go"), "build", "-buildvcs=false", "-o"]
-    options = {"cwd": ROOT / "integrations/tyk", "timeout": 20 * PATIENCE_S}
-    run([*build, folder / "headgate.so", "-buildmode=plugin"], **options)
-    run([*build, folder / "stand_in", HERE / "tyk_stand_in/main.go"], **options)
-    return folder
+def built_for_tyk(name, *arguments):
+    path = scratch_folder() / name
+    words = [needs.program("go"), "build", "-buildvcs=false", "-o", path, *arguments]
+    run(words, cwd=ROOT / "integrations/tyk", timeout=20 * PATIENCE_S)
+    return path
 
 
 class Tyk(Gateway):
-    """The plugin, behind a stand-in for Tyk. Its edits are environment variables."""
+    """The plugin in the Tyk that HEADGATE_TYK names, or else in a stand-in. Its edits are
+    environment variables."""
 
     name = "tyk"
+    program = os.environ.get("HEADGATE_TYK")
     removes_identity = False
     closing = [("ON_FAILURE", "deny")]
     closed_status = 503
     reading_forwarded = [("IP_HEADER", "Forwarded")]
     quick_check = impatient = [("TIMEOUT", "700ms")]
 
+    @contextmanager
+    def running(self):
+        with RedisServer() if self.program else nullcontext() as self.redis, super().running():
+            yield self
+
     def command(self):
         settings = [("URL", f"http://127.0.0.1:{self.ports['7429']}"), *self.edits]
         self.edits = []
         api = self.install("api.json")
-        api.write_text(api.read_text().replace("/opt/tyk-gateway/middleware", str(tyk_programs())))
-        environment = [f"HEADGATE_{name}={value}" for name, value in settings]
-        return ["env", *environment, tyk_programs() / "stand_in", f"127.0.0.1:{self.port}", api]
+        plugin = built_for_tyk("headgate.so", "-buildmode=plugin")
+        api.write_text(api.read_text().replace("/opt/tyk-gateway/middleware", str(plugin.parent)))
+        words = ["env", *(f"HEADGATE_{name}={value}" for name, value in settings)]
+        if self.program:
+            return [*words, self.program, "--conf", self.configuration()]
+        stand_in = built_for_tyk("stand_in", HERE / "tyk_stand_in/main.go")
+        return [*words, stand_in, f"127.0.0.1:{self.port}", api]
+
+    def configuration(self):
+        templates = self.folder / "templates"
+        templates.mkdir(exist_ok=True)
+        (templates / "error.json").write_text('{"error": "{{.Message}}"}')
+        settings = {
+            "listen_address": "127.0.0.1",
+            "listen_port": self.port,
+            "secret": os.urandom(16).hex(),
+            "pid_file_location": str(self.folder / "tyk.pid"),
+            "template_path": str(templates),
+            "app_path": str(self.folder),
+            "storage": {"type": "redis", "host": "127.0.0.1", "port": self.redis.port},
+            "rate_limit_response_headers": "rate_limits",
+        }
+        path = self.folder / "tyk.conf"
+        path.write_text(json.dumps(settings))
+        return path
 
 
 class Caddy(Gateway):

@@ -151,7 +151,8 @@ def test_no_odd_framing_passes(gateway):
         ("HEAD / HTTP/1.1", ""),
         ("PURGE / HTTP/1.1", ""),
     ):
-        assert at_once(gateway, 1, head, body).keys() <= {400, 403, 404, 426, 429, HUNG_UP}, head
+        refusals = {301, 400, 403, 404, 426, 429, HUNG_UP}  # Tyk redirects an empty path
+        assert at_once(gateway, 1, head, body).keys() <= refusals, head
     # A client that closes its half of the connection cancels the check, but can still read.
     at_once(gateway, 50, leaves=True)
     assert gateway.get("/healthz").json["served_before"] == 4
