@@ -20,7 +20,8 @@ union ip_header {
 struct inspection {
   struct packet packet;
   __u64 now_ns;
-  __u64 hash;  // of the addresses and ports
+  __u64 hash;       // of the addresses and ports
+  __u64 own_at_ns;  // when the destination was last found among the host's addresses
   __u32 is_ipv6;
   __u32 handshake;  // for struct match
   union ip_header ip;
@@ -78,6 +79,17 @@ HG_INLINE __u32 ip_packet_bytes(const struct inspection* in) {
                      : bpf_ntohs(in->ip.v4.tot_len);
 }
 
+// A flood keeps to one destination, which is looked up once in each tick of the coarse clock.
+HG_INLINE bool is_own_address(struct inspection* in, const struct hg_address* destination) {
+  const struct hg_address* last = &in->packet.flow.daddr;
+  if (in->own_at_ns == in->now_ns && last->low == destination->low &&
+      last->high == destination->high)
+    return true;
+  if (!bpf_map_lookup_elem(&hg_own_addrs, destination)) return false;
+  in->own_at_ns = in->now_ns;
+  return true;
+}
+
 // Returns whether the packet is for this host. What it routes or bridges has its sockets elsewhere,
 // and its replies may take another path, so no defence touches that.
 __noinline int begin_inspection(struct xdp_md* context, const struct packet* packet,
@@ -87,7 +99,7 @@ __noinline int begin_inspection(struct xdp_md* context, const struct packet* pac
   const bool has_link_header = !config.bare_ip && frame + 1 <= (__u8*)(long)context->data_end;
   if (has_link_header && frame[0] & 1) return false;  // multicast
   const struct hg_address destination = packet->flow.daddr;
-  if (!bpf_map_lookup_elem(&hg_own_addrs, &destination)) return false;
+  if (!is_own_address(in, &destination)) return false;
   in->packet = *packet;
   in->handshake = NO_HANDSHAKE;
   const __u64 ports = (__u64)packet->flow.sport << 16 | packet->flow.dport;
@@ -162,8 +174,10 @@ __noinline enum owner find_tracked_flow(struct xdp_md* context, struct inspectio
 
   const bool is_udp = in->packet.flow.protocol == IPPROTO_UDP;
   struct hg_flood_tables* tables = flood_tables();
-  if (status & DST_NAT && tables)
+  if (status & DST_NAT && tables) {
     tables->is_published[index_below(is_udp, 2)][in->packet.flow.dport] = true;
+    if (!floods.has_published_ports) floods.has_published_ports = true;
+  }
   if (status & ASSURED) return CONNECTION;
   // Any packet that gets through makes an entry, so one without a reply shows nothing.
   if (!(status & SEEN_REPLY)) return NO_OWNER;
@@ -171,7 +185,7 @@ __noinline enum owner find_tracked_flow(struct xdp_md* context, struct inspectio
 }
 
 HG_INLINE bool is_published(const struct hg_flood_tables* tables, const bool is_udp, __u16 port) {
-  return config.has_conntrack && tables->is_published[is_udp][port];
+  return config.has_conntrack && floods.has_published_ports && tables->is_published[is_udp][port];
 }
 
 // Unlike bpf_sk_lookup_tcp(), this also finds request and TIME_WAIT sockets.

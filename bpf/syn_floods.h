@@ -142,7 +142,7 @@ __noinline int add_credits(const struct inspection* in, int change) {
 }
 
 // A forged live host returns tokens for all of its ports. So that those seldom overwrite its real
-// one, the proofs of a flow spread over neighbouring entries.
+// one, the proofs of a flow spread over neighbouring entries, by the bits in which they differ.
 HG_INLINE __u64* proof_place(struct hg_flood_tables* tables, const struct inspection* in,
                              __u32 way) {
   return &tables->handshakes[index_below(in->hash ^ (way % PROOF_WAYS), HG_HANDSHAKES)].proof;
@@ -152,7 +152,7 @@ HG_INLINE __u64* proof_place(struct hg_flood_tables* tables, const struct inspec
 HG_INLINE bool note_proof(struct hg_flood_tables* tables, const struct inspection* in) {
   const __u32 token = bpf_ntohl(in->tcp.seq);
   if (!is_token(in, token)) return false;
-  __u64* entry = proof_place(tables, in, token);
+  __u64* entry = proof_place(tables, in, token >> 16);
   const __u64 proof = (in->hash & PROOF_TAG_BITS) | token;
   if (*entry != (proof | PROOF_SPENT)) *entry = proof;
   return true;

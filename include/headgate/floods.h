@@ -124,10 +124,11 @@ struct hg_floods {
 
   // The loader sets these.
   __u64 secret[2];
-  __u32 is_blind;           // conntrack knows of flows, and the program cannot ask it
-  __u32 no_cookies;         // conntrack would drop the ACK of a SYN that it has not seen
-  __u64 no_flows_until_ns;  // conntrack has never had one, so it need not be asked
-  __u8 reserved[24];
+  __u32 is_blind;            // conntrack knows of flows, and the program cannot ask it
+  __u32 no_cookies;          // conntrack would drop the ACK of a SYN that it has not seen
+  __u64 no_flows_until_ns;   // conntrack has never had one, so it need not be asked
+  __u8 has_published_ports;  // the program sets this, with the first entry of is_published
+  __u8 reserved[23];
 
   __u64 limited_syn_ns;  // when a limit was last seen to drop a SYN; 0 if that is long ago
   __u64 syn_window_ns;

@@ -153,10 +153,15 @@ def what_it_costs(report: Report) -> None:
             "headgate": partial(cpu_time, name, DEFAULT_POLICY),
             "bare Linux": partial(cpu_time, name, program="empty"),
             "dropping everything": partial(cpu_time, name, program="drop_all"),
+            "the least defence": partial(
+                cpu_time, name, program="answer_all" if name == "SYN" else "look_up_all"
+            ),
         }
         cost = costs[name] = {it: its[NS] for it, its in report.compare(name, subjects).items()}
         ratio = cost["bare Linux"] / cost["headgate"]
         report.result(f"{name}: bare Linux / headgate", ratio, at_least=target)
+        ratio = cost["bare Linux"] / cost["the least defence"]
+        report.result(f"{name}: bare Linux / the least defence", ratio)
     report.chart("The host's CPU time under a flood", "ns a packet", costs)
 
 

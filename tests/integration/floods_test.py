@@ -28,7 +28,7 @@ from flooded_host import (
     set_kernel,
     wait_for_flood,
 )
-from harness import ROOT, run, wait_until
+from harness import PATIENCE_S, ROOT, run, wait_until
 from traffic import edge_config
 
 DEFAULT_POLICY = "edge: {interfaces: [edge0], networks: []}\n"
@@ -146,6 +146,26 @@ def test_forging_a_customers_address_spends_none_of_its_budget(site, protect, fa
         assert served(lambda _: connects_at_once(site.internet, family.server, customer)) == 20
         with pytest.raises(TimeoutError):
             connect(site.internet, family.server, customer, timeout_s=0.3)
+
+
+def test_a_syn_that_is_forged_with_a_clients_port_does_not_void_its_proof(site, protect):
+    protect()
+    with site.internet.inside():
+        raw = socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_TCP)
+
+    def is_accepted(sequence):
+        """The client's kernel resets whatever answers."""
+        syn = struct.pack("!HHIIHHHH", 4000, 80, sequence, 0, 0x5002, 1000, 0, 0)
+        raw.sendto(syn, (IPV6.server, 0))
+        return struct.unpack_from("!I", raw.recv(100), 8)[0] == sequence + 1
+
+    with raw, site.flood("SYN"):
+        raw.settimeout(PATIENCE_S)
+        raw.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_CHECKSUM, 16)
+        raw.bind((IPV6.client(7), 0))
+        wait_for_defence(site)
+        real, forged = 1 << 20, 1 << 20 | 1 << 16
+        assert [is_accepted(each) for each in (real, forged, real)] == [False, False, True]
 
 
 @pytest.mark.parametrize("rate", [200, 20_000])

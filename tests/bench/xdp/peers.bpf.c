@@ -3,6 +3,7 @@
 
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
+#include <linux/in.h>
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 #include <stdbool.h>
@@ -16,6 +17,25 @@ int empty(struct xdp_md* context) { return XDP_PASS; }
 
 SEC("xdp")
 int drop_all(struct xdp_md* context) { return XDP_DROP; }
+
+// The least that a defence against SYNs must do.
+SEC("xdp")
+int answer_all(struct xdp_md* context) { return XDP_TX; }
+
+// The same for stray packets over IPv4, of which only the kernel knows the owner.
+SEC("xdp")
+int look_up_all(struct xdp_md* context) {
+  const struct iphdr* ip = (void*)(long)context->data + ETH_HLEN;
+  const __be16* ports = (const void*)(ip + 1);
+  if ((const void*)(ports + 2) > (void*)(long)context->data_end) return XDP_DROP;
+  struct bpf_sock_tuple tuple = {.ipv4 = {ip->saddr, ip->daddr, ports[0], ports[1]}};
+  struct bpf_sock* socket =
+      ip->protocol == IPPROTO_TCP
+          ? bpf_skc_lookup_tcp(context, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0)
+          : bpf_sk_lookup_udp(context, &tuple, sizeof(tuple.ipv4), BPF_F_CURRENT_NETNS, 0);
+  if (socket) bpf_sk_release(socket);
+  return XDP_DROP;
+}
 
 // The textbook limiter: token buckets in LRU hashes, and a trie from address to ASN. An LRU value
 // cannot hold a lock, so CPUs race for a bucket, which only makes it faster.
