@@ -33,6 +33,7 @@ class AbuseDetector final : public DecisionListener {
                 CounterStore& counters)
       : shared_(shared), active_(policy), account_cache_(account_cache), counters_(counters) {}
 
+  void expect_subject(std::size_t hash) override { shared_.anomalies.prefetch(hash); }
   void on_decision(const DecisionEvent& event) override;
 
  private:

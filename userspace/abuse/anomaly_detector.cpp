@@ -39,6 +39,10 @@ std::mutex& AnomalyDetector::mutex_of(std::size_t hash) {
   return stripes_[hash % stripes_.size()].mutex;
 }
 
+void AnomalyDetector::prefetch(std::size_t hash) const {
+  __builtin_prefetch(&sets_.get()[hash % kHistorySets], 1);
+}
+
 // A newcomer displaces the key with the shortest history, so a crowd of one-off keys cannot make
 // the regular ones look new. Each idle hour counts against a key as one minute of history.
 AnomalyDetector::History& AnomalyDetector::history_of(std::size_t hash, std::uint32_t now_s) {

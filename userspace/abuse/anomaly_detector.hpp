@@ -27,6 +27,7 @@ class AnomalyDetector {
   AnomalyDetector();
 
   // `hash` is std::hash of the subject.
+  void prefetch(std::size_t hash) const;
   void observe(std::string_view subject, std::size_t hash, Instant now,
                const AnomalyPolicy& policy);
   // Once a second: measures the flagged keys, and forgets those that have calmed down.

@@ -44,6 +44,7 @@ class KeyUse {
   class Listener final : public DecisionListener {
    public:
     explicit Listener(KeyUse& owner) : owner_(owner) {}
+    void expect_subject(std::size_t hash) override { __builtin_prefetch(&noted_[hash % kSets]); }
     void on_decision(const DecisionEvent& event) override;
 
    private:

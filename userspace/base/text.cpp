@@ -47,15 +47,23 @@ bool looks_generated(std::string_view text) {
 
 }  // namespace
 
+// find_first_of() and its kin call memchr() for every byte, and each request comes through here.
 std::string_view trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n\v\f";
-  const auto first = text.find_first_not_of(kSpace);
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+  const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
 }
 
 std::string_view take_item(std::string_view& list, std::string_view separators) {
-  const std::string_view item = list.substr(0, list.find_first_of(separators));
+  // In growing pieces, so that a separator that never occurs does not make a long list quadratic.
+  std::size_t end = std::string_view::npos;
+  for (std::size_t bytes = 64; end == std::string_view::npos; bytes *= 2) {
+    for (const char separator : separators)
+      end = std::min(end, list.substr(0, bytes).find(separator));
+    if (bytes >= list.size()) break;
+  }
+  const std::string_view item = list.substr(0, end);
   list.remove_prefix(std::min(item.size() + 1, list.size()));
   return trim(item);
 }

@@ -41,6 +41,7 @@ struct PendingDecision {
   Instant began_at;
   // The first is the caller. Any others are further keys and tokens that the request offers.
   std::vector<Caller> callers = std::vector<Caller>(1);
+  std::size_t subject_hash = 0;
   bool is_preflight = false;
   ChargeList charges;
   UsageMeter meter;
@@ -97,6 +98,8 @@ struct RateLimiter::State {
     call.began_at = shared.clock();
     identify(call.callers, *rules->policy, call.began_at);
     idle_calls.pop_back();
+    call.subject_hash = std::hash<std::string_view>()(call.caller().subject());
+    for (DecisionListener* listener : listeners) listener->expect_subject(call.subject_hash);
     call.charges.custom_limits = &rules->custom_limits;
     call.done = std::move(done);
     call.charges.start();
@@ -219,7 +222,7 @@ struct RateLimiter::State {
     }
     const Instant now = shared.clock();
     const DecisionEvent event{.decision = call.decision,
-                              .subject_hash = std::hash<std::string_view>()(call.decision.subject),
+                              .subject_hash = call.subject_hash,
                               .client = call.caller().client,
                               .client_subject = call.caller().ip,
                               .shadow_refusals = shadow_refusals,

@@ -38,6 +38,8 @@ struct UsageEvent;
 class DecisionListener {
  public:
   virtual ~DecisionListener() = default;
+  // Before the caller is decided on: time enough to prefetch what its event will need.
+  virtual void expect_subject(std::size_t /*subject_hash*/) {}
   virtual void on_decision(const DecisionEvent& /*event*/) {}
   virtual void on_usage(const UsageEvent& /*event*/) {}
   // Where counters stand after a request, a report of use or a settlement. Only with webhooks.

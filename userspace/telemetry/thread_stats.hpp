@@ -60,6 +60,9 @@ class ThreadStats final : public DecisionListener {
   // All threads draw on one budget of log lines.
   explicit ThreadStats(std::atomic<int>& log_lines_left) : log_lines_left_(log_lines_left) {}
 
+  void expect_subject(std::size_t hash) override {
+    __builtin_prefetch(&contenders_[hash % contenders_.size()], 1);
+  }
   void on_decision(const DecisionEvent& event) override;
 
   void add_to(DecisionSums& sums) const;

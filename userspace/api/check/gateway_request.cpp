@@ -34,9 +34,9 @@ std::string_view query_parameter(std::string_view query, std::string_view name) 
   return {};
 }
 
-// Most names differ in length, and most that match do so in case too.
+// Most names differ in length or in their last letter, and most that match do so in case too.
 bool is_named(const HttpField& field, std::string_view name) {
-  return field.name.size() == name.size() &&
+  return field.name.size() == name.size() && (field.name.back() | 0x20) == (name.back() | 0x20) &&
          (field.name == name || equal_ignoring_case(field.name, name));
 }
 
@@ -102,7 +102,7 @@ CheckRequest GatewayRequests::read(const HttpRequest& request, const ApiPolicy& 
   const std::string_view hops = joined_fields(request, kHopsHeader, joined_hops_);
   const std::size_t comma = hops.rfind(',');
   check.ip = comma == std::string_view::npos ? hops : trim(hops.substr(comma + 1));
-  if (!equal_ignoring_case(policy.ip_header, kHopsHeader)) {
+  if (!is_named({policy.ip_header}, kHopsHeader)) {
     check.forwarded_for = joined_fields(request, policy.ip_header, joined_ip_header_);
   } else if (comma != std::string_view::npos) {
     check.forwarded_for = hops.substr(0, comma);

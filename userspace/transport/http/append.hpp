@@ -1,7 +1,8 @@
 #pragma once
 
+#include <fmt/compile.h>
+
 #include <algorithm>
-#include <charconv>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -26,7 +27,7 @@ constexpr std::size_t most_bytes(std::integral auto /*number*/) { return kLonges
   return std::copy_n(text.data(), text.size(), at);
 }
 char* write(char* at, std::integral auto number) {
-  return std::to_chars(at, at + kLongestNumber, number).ptr;
+  return fmt::format_to(at, FMT_COMPILE("{}"), number);
 }
 
 }  // namespace pieces
