@@ -93,7 +93,7 @@ func clientFromEnvironment() *client {
 	if !strings.HasPrefix(url, "http://") && !strings.HasPrefix(url, "https://") {
 		log.Panic("headgate: HEADGATE_URL must start with http:// or https://")
 	}
-	onFailure := setting("HEADGATE_ON_FAILURE", "allow")
+	onFailure := strings.ToLower(setting("HEADGATE_ON_FAILURE", "allow"))
 	if onFailure != "allow" && onFailure != "deny" {
 		log.Panic("headgate: HEADGATE_ON_FAILURE must be allow or deny")
 	}

@@ -72,6 +72,19 @@ def test_a_host_takes_back_the_callers_that_only_another_has_seen(start_redis, j
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [65, 0]
 
 
+def test_a_reset_in_the_fleet_holds_on_the_way_back(start_redis, start_daemon, join):
+    redis = start_redis()
+    other, daemon = join(redis), start_daemon(POLICY)
+    daemon.check(user="u", cost=60)
+    daemon.stop()
+    daemon.configure(store_section(redis.url) + POLICY)
+    daemon.start()
+    other.cli("reset", "user:u")
+    daemon.stop()
+    daemon.configure(POLICY)
+    assert used(daemon.start(), "user:u") == {"quota": 0}
+
+
 def test_the_hosts_write_back_into_an_empty_redis_unasked(start_redis, join):
     redis = start_redis()
     pair = [join(redis), join(redis)]

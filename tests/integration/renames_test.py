@@ -117,6 +117,45 @@ def test_hosts_with_either_name_share_one_count(start_daemon, store, what):
     assert [remaining_after(it, 1) for it in (second, first)] == [5, 4]
 
 
+@in_a_fleet
+@pytest.mark.parametrize("what", ["limit", "route with a total"])
+def test_a_new_host_shares_the_count_after_a_rollback(start_daemon, store, what):
+    before, after = (store + config for config in RENAMES[what])
+    old = start_daemon(before)
+    for config in (after, before):
+        remaining_after(old, 1)
+        reload_with(old, config)
+    new = start_daemon(after)
+    assert [remaining_after(it, 1) for it in (new, old, new, old)] == [7, 6, 5, 4]
+
+
+def ticket_from(daemon):
+    return daemon.check(user="ann", path="/a", cost=3).json["ticket"]
+
+
+def settle(daemon, ticket):
+    assert daemon.request("POST", "/v1/settle", {"ticket": ticket, "cost": 1}).json["settled"]
+
+
+@pytest.mark.parametrize("what", RENAMES)
+def test_a_ticket_is_settled_after_a_rename(start_daemon, store, what):
+    before, after = (store + config for config in RENAMES[what])
+    daemon = start_daemon(before)
+    ticket = ticket_from(daemon)
+    reload_with(daemon, after)
+    settle(daemon, ticket)
+    assert remaining_after(daemon, 1) == 8
+
+
+@pytest.mark.parametrize("new_store", ["redis"], indirect=True)
+@pytest.mark.parametrize("what", ["limit", "route with a total"])
+def test_hosts_with_either_name_settle_each_others_tickets(start_daemon, store, what):
+    old, new = (start_daemon(store + config) for config in RENAMES[what])
+    settle(old, ticket_from(new))
+    settle(new, ticket_from(old))
+    assert remaining_after(new, 1) == 7
+
+
 @pytest.mark.parametrize("what", ["limit", "route with a total"])
 def test_a_backup_from_before_a_rename_is_restored_on_new_hosts(start_daemon, new_store, what):
     before, after = RENAMES[what]

@@ -66,6 +66,20 @@ def test_another_host_finishes_the_restore_of_one_that_crashed(redis, daemon, st
     assert keys_and_usage(other) == (1, 0)
 
 
+def test_a_restore_that_is_finished_later_undoes_no_reset(redis, daemon, start_daemon):
+    redis.command("ACL", "SETUSER", "other", "on", ">pass", "allkeys", "allcommands")
+    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    daemon.cli("restore", daemon.folder / "backup")
+    daemon.kill()
+    lease = "headgate:1:{registry}:restore:lease"
+    redis.command("SET", lease, "")
+    other = start_daemon(store_section(redis.url.replace("//", "//other:pass@")) + POLICY)
+    other.cli("reset", "key:k")
+    redis.command("DEL", lease)
+    wait_until(lambda: "finished restoring" in other.log, "the restore to finish")
+    assert keys_and_usage(other) == (1, 0)
+
+
 def test_a_restore_whose_keys_are_not_stored_leaves_the_quotas_alone(redis, daemon):
     redis.command("CONFIG", "SET", "maxmemory", 1)
     assert daemon.cli("restore", daemon.folder / "backup", check=False).returncode == 1

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from access_logs import as_json, combined, refused_clients
+from harness import wait_until
 
 SECRETS = [
     "hg_3f1c9a7be2d04c55a1b2c3d4",
@@ -39,11 +40,15 @@ def test_a_secret_on_the_command_line(make_daemon, secret):
 
 
 @pytest.mark.parametrize("secret", SECRETS)
-def test_a_secret_as_the_name_of_a_backup_that_cannot_be_written(start_daemon, secret):
+def test_a_secret_as_a_backup_a_socket_or_a_reason(start_daemon, secret):
     daemon = start_daemon()
-    done = daemon.cli("backup", secret, check=False, cwd="/proc")
-    assert (done.returncode, "cannot write" in done.stderr) == (1, True)
-    assert not any(secret[at : at + 8] in done.stderr for at in range(len(secret) - 7))
+    daemon.cli("ban", "192.0.2.77", "--reason", secret)
+    wait_until(lambda: "banned" in daemon.log, "the log")
+    shown = daemon.log
+    for words, error in (("backup",), "cannot write"), (("status", "--socket"), "no daemon"):
+        shown += daemon.cli(*words, secret, check=False, cwd="/proc").stderr
+        assert error in shown
+    assert not any(secret[at : at + 8] in shown for at in range(len(secret) - 7)), shown
 
 
 @pytest.mark.parametrize("secret", SECRETS)
@@ -69,6 +74,8 @@ def test_a_secret_in_the_configuration(make_daemon, secret):
         f"api: {{token_file: {secret}}}",
         f"api: {{tls: {{key: {secret}}}}}",
         f"api: {{allow: [{secret}]}}",
+        f"edge: {{deny: ['file:{KEY}'], networks: []}}",
+        f"clients: {{proxies: ['file:{KEY}']}}",
         f"store:\n  url: redis://db\n  password_file: {secret}",
         f"store: {{url: 'redis://default:{secret}'}}",
         f"store: {{url: 'redis://:{secret}@db', timeout: soon}}",

@@ -21,7 +21,8 @@ void require_within_limit(std::size_t bytes, const std::string& file_name) {
 
 [[noreturn]] void throw_unreadable(const std::string& file_name) {
   const int error = errno;
-  throw InputError({file_name}, "cannot read the file: " + std::generic_category().message(error),
+  throw InputError({mask_secret_name(file_name)},
+                   "cannot read the file: " + std::generic_category().message(error),
                    "check the path and its permissions");
 }
 
@@ -45,6 +46,11 @@ void require_text(std::string_view bytes, const std::string& file_name) {
 }
 
 }  // namespace
+
+std::string mask_secret_name(const std::filesystem::path& path) {
+  if (path.has_extension()) return path;
+  return path.parent_path() / mask_secret_words(path.filename().native());
+}
 
 DataFile read_from_disk(const std::filesystem::path& path) {
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -23,6 +23,8 @@ struct DataFile {
 // A private copy, because a mapping would fault when somebody truncates the file. Throws
 // InputError, also if the file changes meanwhile.
 DataFile read_from_disk(const std::filesystem::path& path);
+// For the message that it cannot be read: a name without an extension may be a misplaced key.
+std::string mask_secret_name(const std::filesystem::path& path);
 
 // Where data files come from. The daemon has one that gives a bad file's last good version.
 using DataFileReader = std::function<DataFile(const std::filesystem::path&)>;

@@ -39,12 +39,6 @@ bool is_backup_file(const std::filesystem::path& path) {
   return head == kBackupMagic;
 }
 
-// A key may have been given for the file's name.
-std::string shown_backup_path(const std::filesystem::path& path) {
-  const std::string& text = path.native();
-  return config::looks_like_path(text) || !may_be_secret(text) ? printable(text) : "that file";
-}
-
 bool is_other_file(const std::filesystem::path& path) {
   std::error_code unreadable;
   if (!std::filesystem::exists(path, unreadable) || is_backup_file(path)) return false;
@@ -76,7 +70,7 @@ void write_private_file(const std::filesystem::path& path, std::string_view byte
 // A backup may be larger than any data file. Whatever else is given is read as one, within bounds.
 std::string read_backup_file(const std::filesystem::path& path) {
   if (!is_backup_file(path)) return read_data_file(path);
-  const std::string action = "read " + shown_backup_path(path);
+  const std::string action = "read " + config::path_unless_secret(path);
   const FileDescriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) throw_errno(action);
   return read_to_end(file, action);
@@ -85,7 +79,7 @@ std::string read_backup_file(const std::filesystem::path& path) {
 // Returns the counts.
 json::object save_backup(const Invocation& invocation, const std::filesystem::path& given,
                          bool with_quotas) {
-  const std::string shown_path = shown_backup_path(given);
+  const std::string shown_path = config::path_unless_secret(given);
   std::error_code error;
   const auto path = std::filesystem::weakly_canonical(std::filesystem::absolute(given), error);
   if (error) throw std::system_error(error, "cannot write " + shown_path);
@@ -131,6 +125,8 @@ json::object restore_without_daemon(const Invocation& invocation, Backup backup)
 }  // namespace
 
 void backup(const Invocation& invocation) {
+  if (invocation.operands.front() == "-")
+    throw InputError("a backup cannot go to the standard output", "give the name of a file");
   const json::value counts =
       save_backup(invocation, invocation.operands.front(), !invocation.has("no-quotas"));
   invocation.report(counts, [&] { fmt::print("Saved ({})\n", describe_backup(counts)); });

@@ -16,6 +16,7 @@
 #include <boost/json/serialize.hpp>
 #include <boost/url/encode.hpp>
 #include <boost/url/rfc/unreserved_chars.hpp>
+#include "config/secrets.hpp"
 
 namespace headgate::cli {
 namespace {
@@ -35,9 +36,10 @@ void connect_to_daemon(UnixSocket& socket, const Invocation& invocation) {
     throw std::runtime_error(fmt::format(
         "cannot open {}: only root and the daemon's group may; try sudo", path.native()));
   }
-  throw NoDaemon(
-      fmt::format("no daemon answers at {} ({}); start one with `headgate run`, or give --socket",
-                  path.native(), error.message()));
+  const std::vector<std::string> given = invocation.values("socket");
+  throw NoDaemon(fmt::format(
+      "no daemon answers at {} ({}); start one with `headgate run`, or give --socket",
+      config::path_unless_secret(given.empty() ? path.native() : given.back()), error.message()));
 }
 
 [[noreturn]] void throw_problem(http::status status, const json::object& problem) {

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include <boost/algorithm/string/replace.hpp>
+
+#include "base/data_file.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
 
@@ -95,7 +98,8 @@ AddressSet Context::addresses(const std::vector<Value>& items) const {
     try {
       bytes = files.read(named, kMaxAddressFileBytes);
     } catch (const InputError& error) {
-      item.fail(error.message(), error.hint());
+      item.fail(boost::replace_all_copy(error.message(), named, mask_secret_name(named)),
+                error.hint());
     }
     const auto add_row = [&](const SourceEntry& entry, std::string_view text, std::size_t line) {
       add(entry, text, [&] { return Location{.file = named, .line = line}; });

@@ -113,6 +113,10 @@ bool looks_like_path(std::string_view text) {
   return dot != std::string_view::npos && is_short_word(text.substr(dot + 1));
 }
 
+std::string path_unless_secret(const std::string& path) {
+  return looks_like_path(path) ? printable(path) : quote_unless_secret(path);
+}
+
 std::string conceal_secrets(std::string_view text) {
   std::string shown(text);
   conceal_url_password(text, shown);

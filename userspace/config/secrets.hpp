@@ -17,5 +17,7 @@ std::string conceal_line(std::string_view line);
 
 // Whether it starts or ends as the path of a file does.
 bool looks_like_path(std::string_view text);
+// For a message, since a key may have been given in its place.
+std::string path_unless_secret(const std::string& path);
 
 }  // namespace headgate::config

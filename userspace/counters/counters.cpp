@@ -113,6 +113,10 @@ void Counters::copy_fleets_quotas() {
 
 Warnings Counters::follow_renames(const Policy& policy) { return state_->renames->follow(policy); }
 
+const QuotaNames& Counters::quota_names() const { return state_->local().retired; }
+
+Instant Counters::now() const { return state_->local().now(); }
+
 std::string Counters::export_quotas() {
   QuotaBackupWriter writer;
   writer.add_names(state_->renames->names());
@@ -124,7 +128,7 @@ std::string Counters::export_quotas() {
 
 void Counters::check_quotas(std::string_view bytes) { read_quota_backup(bytes, {}); }
 
-void Counters::import_quotas(std::string_view bytes) {
+void Counters::import_quotas(std::string_view bytes, std::optional<Instant> unless_reset_since) {
   std::string_view names;
   read_quota_backup(bytes, {.names = [&names](std::string_view text) { names = text; }});
   // Other hosts do not hear of these renames, so what has a name is restored under the new one.
@@ -132,13 +136,13 @@ void Counters::import_quotas(std::string_view bytes) {
   if (const auto renames = state_->renames->follow_from_backup(names); !renames.empty())
     bytes = renamed = with_new_names(bytes, renames, state_->local().now());
   if (state_->redis) {
-    restore_redis_quotas(*state_->redis, bytes);
+    restore_redis_quotas(*state_->redis, bytes, unless_reset_since);
   } else if (state_->memcached) {
-    memcached::restore_quotas(*state_->memcached, bytes);
+    memcached::restore_quotas(*state_->memcached, bytes, unless_reset_since);
   } else {
     restore_named_quotas(bytes, *state_->memory);
   }
-  restore_hashed_quotas(bytes, state_->local());
+  restore_hashed_quotas(bytes, state_->local(), unless_reset_since.value_or(now()));
 }
 
 void Counters::discard_quotas() {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,7 @@
 #include "config/policy.hpp"
 #include "counters/health.hpp"
 #include "model/counter_store.hpp"
+#include "model/quota_names.hpp"
 #include "transport/sqlite/state_database.hpp"
 
 namespace headgate {
@@ -45,6 +47,7 @@ class Counters {
   // To be called before each policy comes into force. A quota that it renames keeps its use. Warns
   // of counters that may have been renamed and start empty.
   Warnings follow_renames(const Policy& policy);
+  [[nodiscard]] const QuotaNames& quota_names() const;
 
   // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
   // the store is down.
@@ -52,8 +55,11 @@ class Counters {
   // Throws std::runtime_error unless import_quotas() would accept these bytes.
   static void check_quotas(std::string_view bytes);
   // Raises each quota to at least the exported use, so doing it again changes nothing. Throws,
-  // having changed nothing, on bad bytes or if the store is down.
-  void import_quotas(std::string_view bytes);
+  // having changed nothing, on bad bytes or if the store is down. With `unless_reset_since`, a
+  // remote store leaves out the quotas that have been reset from then on.
+  void import_quotas(std::string_view bytes, std::optional<Instant> unless_reset_since = {});
+  // On the store's clock.
+  [[nodiscard]] Instant now() const;
 
   // Until resume(), nothing is sent to a remote store, which counts as down for this reason.
   // Neither has any effect on the memory store.

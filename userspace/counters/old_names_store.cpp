@@ -33,7 +33,7 @@ class OldNamesStore final : public CounterStore {
     std::shared_ptr<Translated> translated;
     for (std::size_t index = 0; retired_.any() && index < (request.*items).size(); ++index) {
       const Item& given = (request.*items)[index];
-      auto old = retired_.stand_in(*given.limit, given.subject);
+      auto old = retired_.stand_in(given.limit->counter_id, given.subject);
       if (!old) continue;
       if (!translated) translated = std::make_shared<Translated>(Translated{request});
       Limit& limit = translated->limits.emplace_back(*given.limit);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -30,10 +31,11 @@ std::string_view entries_of_backup(std::string_view bytes) {
   return summed.substr(kQuotaBackupStart.size());
 }
 
-void add_hashed_quotas(std::string_view bytes, MemoryCounters& counters, bool is_restore) {
+void add_hashed_quotas(std::string_view bytes, MemoryCounters& counters,
+                       std::optional<Instant> restored_at) {
   const Instant now = counters.now();
   const auto add_secret = [&](RetiredSecret secret) {
-    if (is_restore) secret.restored_at = now;
+    secret.restored_at = restored_at.value_or(secret.restored_at);
     if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
   };
   const auto raise = [&counters](const HashedCounter& hashed) {
@@ -128,12 +130,12 @@ std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> 
   return std::move(writer).finish();
 }
 
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
-  add_hashed_quotas(bytes, counters, /*is_restore=*/true);
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters, Instant restored_at) {
+  add_hashed_quotas(bytes, counters, restored_at);
 }
 
 void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
-  add_hashed_quotas(bytes, counters, /*is_restore=*/false);
+  add_hashed_quotas(bytes, counters, std::nullopt);
 }
 
 // They wait under a retired secret like the others, since that is where former use is looked for.

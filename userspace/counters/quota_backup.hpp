@@ -45,7 +45,7 @@ std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> 
                            Instant now);
 
 // Each of these quotas is carried over when its subject is next seen.
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters, Instant restored_at);
 // The same, but their secrets keep the instant of restore that they have.
 void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
 void restore_named_quotas(std::string_view bytes, MemoryCounters& counters);

@@ -85,7 +85,8 @@ bool holds_all_use(const QuotaPair& pair, const std::vector<QuotaPair>& pairs,
     return it.first->key == from && it.second->key == to;
   };
   const auto leads_to_old = [&](const QuotaRename& it) { return it.to == from && it.until > now; };
-  return !has_key(before, to) && std::ranges::none_of(before.renames, leads_to_old) &&
+  return !has_key(before, to) && !has_key(after, from) &&
+         std::ranges::none_of(before.renames, leads_to_old) &&
          std::ranges::count(after.quotas, to, &NamedQuota::key) ==
              std::ranges::count_if(pairs, is_alike);
 }
@@ -142,7 +143,6 @@ CounterNames CounterNames::of(const Policy& policy) {
 void CounterNames::add_rename(QuotaRename rename, Instant now) {
   if (rename.from == rename.to || rename.until <= now) return;
   rename.from_is_in_use = has_key(*this, rename.from);
-  if (rename.from_is_in_use) rename.switch_at = {};
   const auto known = std::ranges::find_if(
       renames, [&](const QuotaRename& it) { return it.from == rename.from && it.to == rename.to; });
   if (known == renames.end()) return renames.push_back(std::move(rename));
@@ -157,7 +157,9 @@ void CounterNames::add_rename(QuotaRename rename, Instant now) {
 Warnings CounterNames::find_renames_since(const CounterNames& before, Instant now, Micros rollout) {
   for (const QuotaRename& earlier : before.renames) {
     const bool is_back = has_key(*this, earlier.from) && !has_key(before, earlier.from);
-    if (!is_back && has_key(*this, earlier.to)) add_rename(earlier, now);
+    // During a rollout hosts go back and forth, and must keep to one time for the switch.
+    if (earlier.switch_at > now || (!is_back && has_key(*this, earlier.to)))
+      add_rename(earlier, now);
   }
   std::vector<QuotaPair> pairs;
   const auto renamed = [&pairs](const NamedQuota& old_one, const NamedQuota& new_one) {
@@ -202,7 +204,11 @@ Warnings CounterNames::find_renames_since(const CounterNames& before, Instant no
       rename.switch_at = now + rollout;
       rename.until += rollout;
     }
-    add_rename(std::move(rename), now);
+    // A name that was never switched to has no use.
+    const auto has_stood_in = [&](const QuotaRename& it) {
+      return it.to == rename.from && it.switch_at > now;
+    };
+    if (std::ranges::none_of(before.renames, has_stood_in)) add_rename(rename, now);
     for (const QuotaRename& earlier : before.renames) {
       if (earlier.to == old_one->key)
         add_rename({earlier.from, new_one->key, earlier.until, earlier.switch_at}, now);

@@ -30,9 +30,10 @@ std::string digest_of_backup(std::string_view bytes) {
 // Returns what lies between the format and the checksum.
 std::string_view checked_backup_content(std::string_view bytes) {
   if (bytes.starts_with("SQLite format 3"))
-    throw InputError("the file is a copy of state.db, not a backup",
-                     "put it as state.db into an empty folder, and run a daemon with the memory "
-                     "store and that --state-dir; `headgate backup` then makes a backup of it");
+    throw InputError(
+        "the file is an SQLite database, not a backup",
+        "put a copy of state.db into an empty folder, and run a daemon with the memory "
+        "store and that --state-dir; `headgate backup` then makes a backup of it");
   if (!bytes.starts_with(kBackupMagic))
     throw InputError("the file is not a backup", "give a file that `headgate backup` wrote");
   if (bytes.size() < kBackupHeadBytes + sizeof(SecretHash)) refuse_damaged_backup();

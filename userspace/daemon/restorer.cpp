@@ -104,7 +104,7 @@ json::object Restorer::restore(Backup backup) {
   if (!has_quotas) return counts;
   commit();
   try {
-    finish();
+    finish(/*is_late=*/false);
   } catch (const std::runtime_error& error) {
     counts["warnings"] = json::array{fmt::format(
         "the store has just failed, so the daemon finishes with the quotas when it works again: {}",
@@ -114,7 +114,8 @@ json::object Restorer::restore(Backup backup) {
 }
 
 void Restorer::stage(const AccountChanges& accounts, std::string quotas) {
-  StagedRestore staged{random_u64(), sorted_record_hashes(accounts), std::move(quotas)};
+  StagedRestore staged{random_u64(), counters_.now(), sorted_record_hashes(accounts),
+                       std::move(quotas)};
   const std::vector<std::uint64_t> in_force = sorted_record_hashes(pack_accounts(account_cache_));
   std::erase_if(staged.changed_records,
                 [&](std::uint64_t hash) { return std::ranges::binary_search(in_force, hash); });
@@ -158,8 +159,10 @@ void Restorer::commit() {
 }
 
 // While only saving fails the quotas are not applied again, which would undo a reset.
-void Restorer::finish() {
-  if (!staged_->quotas.empty()) counters_.import_quotas(staged_->quotas);
+void Restorer::finish(bool is_late) {
+  if (!staged_->quotas.empty())
+    counters_.import_quotas(staged_->quotas,
+                            is_late ? std::optional(staged_->began_at) : std::nullopt);
   staged_->quotas.clear();
   counters_.save();
   close();

@@ -32,7 +32,8 @@ class Restorer {
   void follow_fleet(bool even_if_leased);
   [[nodiscard]] bool is_committed();
   void commit();
-  void finish();
+  // An attempt that is late spares the quotas that have been reset meanwhile.
+  void finish(bool is_late = true);
   void close();
 
   const AccountCache& account_cache_;

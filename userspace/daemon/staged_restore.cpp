@@ -34,6 +34,7 @@ void write_durably(const FileDescriptor& file, off_t offset, std::string_view by
 std::string StagedRestore::pack_head() const {
   std::string head;
   pack(head, id);
+  pack_instant(head, began_at);
   pack<std::uint64_t>(head, changed_records.size());
   for (const std::uint64_t hash : changed_records) pack(head, hash);
   return head;
@@ -41,7 +42,8 @@ std::string StagedRestore::pack_head() const {
 
 std::optional<StagedRestore> StagedRestore::unpack(std::string_view bytes) {
   try {
-    StagedRestore staged{.id = headgate::unpack<std::uint64_t>(bytes)};
+    StagedRestore staged{.id = headgate::unpack<std::uint64_t>(bytes),
+                         .began_at = unpack_instant(bytes)};
     for (auto left = headgate::unpack<std::uint64_t>(bytes); left > 0; --left)
       staged.changed_records.push_back(headgate::unpack<std::uint64_t>(bytes));
     Counters::check_quotas(bytes);

@@ -8,12 +8,14 @@
 #include <vector>
 
 #include "base/file_descriptor.hpp"
+#include "base/time.hpp"
 
 namespace headgate {
 
 // What a restore has yet to apply, as docs/internals/formats.md describes it.
 struct StagedRestore {
   std::uint64_t id = 0;  // random
+  Instant began_at;      // on the counters' clock
   // Sorted hashes of the records that the restore changes. Any of them in force shows that it has.
   std::vector<std::uint64_t> changed_records;
   std::string quotas;

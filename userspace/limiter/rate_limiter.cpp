@@ -79,7 +79,7 @@ struct RateLimiter::State {
       : shared(std::move(inputs)),
         counters(store),
         listeners(std::move(listeners)),
-        tickets(shared.account_store),
+        tickets(shared.account_store, shared.quota_names),
         rules(std::make_shared<CompiledPolicy>(shared)) {}
 
   const std::shared_ptr<CompiledPolicy>& current_rules() {
@@ -340,7 +340,7 @@ void RateLimiter::check(const CheckRequest& request, Decided done) {
 
 void RateLimiter::settle(const SettleRequest& request, std::function<void(SettleResult)> done) {
   check_bounds(request);
-  Ticket ticket = state_->tickets.redeem(request.ticket);
+  Ticket ticket = state_->tickets.redeem(request.ticket, *policy());
   if (state_->shared.clock() >= ticket.charged_at + kTicketLifetime)
     return done(SettleResult::kExpired);
   // Even one that changes nothing goes to the store, which is what uses the ticket up.

@@ -13,6 +13,7 @@
 
 namespace headgate {
 
+class QuotaNames;
 class RemoteKeySets;
 
 // What the limiters of all threads read.
@@ -23,7 +24,8 @@ struct LimiterInputs {
   Clock clock;
   // For the times in tokens. Their issuer goes by the wall clock, whose steps `clock` holds back.
   Clock token_clock = clock;
-  RemoteKeySets* key_sets = nullptr;  // null: no key set is fetched
+  RemoteKeySets* key_sets = nullptr;        // null: no key set is fetched
+  const QuotaNames* quota_names = nullptr;  // null: no quota has been renamed
 };
 
 // Makes the decisions of one thread. Each call either throws RequestError at once or calls `done`

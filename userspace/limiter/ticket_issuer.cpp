@@ -9,31 +9,49 @@
 namespace headgate {
 namespace {
 
-// Tiers share counters, each at its own rate, so the ticket's own tier comes first. The request may
-// also have met other routes, and keys of other tiers.
-const Limit* limit_on_ticket(const Ticket& ticket, std::uint64_t counter_id, const Policy& policy) {
-  const auto find_in = [counter_id](const std::vector<Limit>& limits, const Tier& tier) {
+const Limit* limit_for_tier(const Tier& tier, std::uint64_t counter_id, const Policy& policy) {
+  const auto find_in = [&](const std::vector<Limit>& limits) {
     const auto found = std::ranges::find_if(limits, [&](const Limit& limit) {
       return limit.counter_id == counter_id && applies_to_tier(limit, tier);
     });
     return found == limits.end() ? nullptr : &*found;
   };
-  const auto find_for = [&](const Tier& tier) -> const Limit* {
-    if (const Limit* limit = find_in(tier.limits, tier)) return limit;
-    if (const Limit* limit = find_in(policy.api.limits, tier)) return limit;
-    // A route's name is part of its counters' ids, so at most one route has this one.
-    for (const Route& route : policy.routes) {
-      if (const Limit* limit = find_in(route.limits, tier)) return limit;
-    }
-    return nullptr;
-  };
-  if (const auto own = policy.tiers.find(ticket.tier); own != policy.tiers.end()) {
-    if (const Limit* limit = find_for(own->second)) return limit;
-  }
-  for (const auto& [name, tier] : policy.tiers) {
-    if (const Limit* limit = find_for(tier)) return limit;
+  if (const Limit* limit = find_in(tier.limits)) return limit;
+  if (const Limit* limit = find_in(policy.api.limits)) return limit;
+  // A route's name is part of its counters' ids, so at most one route has this one.
+  for (const Route& route : policy.routes) {
+    if (const Limit* limit = find_in(route.limits)) return limit;
   }
   return nullptr;
+}
+
+const Limit* limit_of_own_tier(const Ticket& ticket, std::uint64_t counter_id,
+                               const Policy& policy) {
+  const auto own = policy.tiers.find(ticket.tier);
+  return own == policy.tiers.end() ? nullptr : limit_for_tier(own->second, counter_id, policy);
+}
+
+// Tiers share counters, each at its own rate, so the ticket's own tier comes first. The request may
+// also have met other routes, and keys of other tiers.
+const Limit* limit_on_ticket(const Ticket& ticket, std::uint64_t counter_id, const Policy& policy) {
+  if (const Limit* limit = limit_of_own_tier(ticket, counter_id, policy)) return limit;
+  for (const auto& [name, tier] : policy.tiers) {
+    if (const Limit* limit = limit_for_tier(tier, counter_id, policy)) return limit;
+  }
+  return nullptr;
+}
+
+void follow_renames(Ticket& ticket, const QuotaNames& names, const Policy& policy) {
+  for (Ticket::Entry& entry : ticket.entries) {
+    for (CounterName& name : names.new_names(entry.counter_id, entry.subject)) {
+      if (limit_of_own_tier(ticket, entry.counter_id, policy) != nullptr) break;
+      if (limit_of_own_tier(ticket, name.id, policy) == nullptr &&
+          limit_on_ticket(ticket, entry.counter_id, policy) != nullptr)
+        continue;
+      entry.counter_id = name.id;
+      entry.subject = std::move(name.subject);
+    }
+  }
 }
 
 std::int64_t final_amount(const Limit& limit, std::int64_t charged, const SettleRequest& request) {
@@ -46,7 +64,8 @@ std::int64_t final_amount(const Limit& limit, std::int64_t charged, const Settle
 
 }  // namespace
 
-TicketIssuer::TicketIssuer(const AccountStore& account_store) : account_store_(account_store) {}
+TicketIssuer::TicketIssuer(const AccountStore& account_store, const QuotaNames* quota_names)
+    : account_store_(account_store), quota_names_(quota_names) {}
 
 // The key changes only when hosts that started apart meet, so it is not read for every ticket.
 TicketSigner& TicketIssuer::current_signer(Instant now) {
@@ -75,13 +94,24 @@ void TicketIssuer::issue(const ChargeRequest& request, const ChargeResult& resul
     const Charge& charge = request.charges[index];
     const std::int64_t receipt = result.statuses[index].receipt;
     // A limit that was charged nothing may still learn the real cost.
-    if (receipt != 0 || charge.amount == 0)
-      next_.entries.push_back({charge.limit->counter_id, charge.subject, charge.amount, receipt});
+    if (receipt == 0 && charge.amount != 0) continue;
+    // A host that has yet to reload knows only the old name.
+    const auto old = quota_names_ != nullptr
+                         ? quota_names_->stand_in(charge.limit->counter_id, charge.subject)
+                         : std::nullopt;
+    next_.entries.push_back({old ? old->id : charge.limit->counter_id,
+                             old ? old->subject : charge.subject, charge.amount, receipt});
   }
   current_signer(decision.at).sign(next_, decision.ticket);
 }
 
-Ticket TicketIssuer::redeem(std::string_view text) {
+Ticket TicketIssuer::redeem(std::string_view text, const Policy& policy) {
+  Ticket ticket = open(text);
+  if (quota_names_ != nullptr) follow_renames(ticket, *quota_names_, policy);
+  return ticket;
+}
+
+Ticket TicketIssuer::open(std::string_view text) {
   if (auto ticket = signer_ ? signer_->open(text) : std::nullopt) return *std::move(ticket);
   for (const SecretHash& key : account_store_.ticket_keys()) {
     if (auto ticket = TicketSigner(key).open(text)) return *std::move(ticket);

@@ -10,24 +10,28 @@
 #include "model/account_store.hpp"
 #include "model/counter_store.hpp"
 #include "model/decision.hpp"
+#include "model/quota_names.hpp"
 
 namespace headgate {
 
 // One thread's tickets, under the keys that the fleet shares.
 class TicketIssuer {
  public:
-  explicit TicketIssuer(const AccountStore& account_store);
+  // `quota_names` may be null.
+  TicketIssuer(const AccountStore& account_store, const QuotaNames* quota_names);
 
   // For an admitted request. A repeat gets the ticket of the request that it repeats.
   void issue(const ChargeRequest& request, const ChargeResult& result, const Caller& caller,
              const MeteredUse& use, Decision& decision);
   // Throws RequestError unless a host of this fleet issued it.
-  Ticket redeem(std::string_view text);
+  Ticket redeem(std::string_view text, const Policy& policy);
 
  private:
+  Ticket open(std::string_view text);
   TicketSigner& current_signer(Instant now);
 
   const AccountStore& account_store_;
+  const QuotaNames* quota_names_;
   std::optional<TicketSigner> signer_;
   Instant key_read_at_;
   TicketNumber numbers_ = TicketNumber::of_new_issuer();

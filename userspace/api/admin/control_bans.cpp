@@ -173,9 +173,10 @@ json::value add_bans(Control& control, const ControlCall& call) {
     put_in_force_at_edge(control, control.account_store.put_bans(bans), warnings);
     if (bans.size() == 1)
       call.log_change(fmt::format("banned target={} reason={}", to_string(bans.front().target),
-                                  quote(model.reason)));
+                                  quote(mask_secret_words(model.reason))));
     else
-      call.log_change(fmt::format("banned count={} reason={}", bans.size(), quote(model.reason)));
+      call.log_change(fmt::format("banned count={} reason={}", bans.size(),
+                                  quote(mask_secret_words(model.reason))));
   }
   return {{"banned", targets.size()},
           {"expires_at", text_or_null(expires_at ? format_instant(*expires_at) : "")},

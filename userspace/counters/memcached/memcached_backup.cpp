@@ -45,9 +45,11 @@ class BackupSession {
   }
 
   // `restored` must live until wait() returns.
-  void verify(std::string_view subject, const StoredCounter* restored = nullptr) {
+  void verify(std::string_view subject, const StoredCounter* restored = nullptr,
+              Instant unless_reset_since = {}) {
     ++unanswered_;
     updater_.submit(subject, {.restored = restored,
+                              .unless_reset_since = unless_reset_since,
                               .deadline = deadline_in(timeout_),
                               .done = [this](RemoteOutcome outcome, const ChargeResult&) {
                                 note_answer(outcome == RemoteOutcome::kDone);
@@ -114,12 +116,14 @@ void update_counter_names(SharedState& shared,
   session.require(shared.servers.server_of(key), std::move(write));
 }
 
-void restore_quotas(SharedState& shared, std::string_view bytes) {
+void restore_quotas(SharedState& shared, std::string_view bytes,
+                    std::optional<Instant> unless_reset_since) {
   BackupSession session(shared);
   session.try_every_server();
   std::vector<std::pair<std::string_view, StoredCounter>> page;
   const auto send_page = [&] {
-    for (const auto& [subject, quota] : page) session.verify(subject, &quota);
+    for (const auto& [subject, quota] : page)
+      session.verify(subject, &quota, unless_reset_since.value_or(Instant::max()));
     session.wait();
     const ShardedTable& table = shared.fallback.local.table;
     for (const auto& [subject, quota] : std::exchange(page, {}))

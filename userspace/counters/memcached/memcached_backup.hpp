@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,8 @@ namespace headgate::memcached {
 
 // Memcached cannot list its items reliably, so these are the quotas that this host has seen.
 void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer);
-void restore_quotas(SharedState& shared, std::string_view bytes);
+void restore_quotas(SharedState& shared, std::string_view bytes,
+                    std::optional<Instant> unless_reset_since);
 // Replaces the fleet's CounterNames, which are empty at first, with what `update` makes of them.
 void update_counter_names(SharedState& shared,
                           const std::function<std::string(std::string_view)>& update);

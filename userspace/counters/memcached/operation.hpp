@@ -16,8 +16,9 @@ struct Operation {
   Verb verb = Verb::kVerify;
   const ChargeRequest* request = nullptr;  // to charge or reset
   const IdempotentWrite* write = nullptr;
-  std::span<const Adjustment> adjustments;  // those of the write that concern this subject
-  const StoredCounter* restored = nullptr;  // from a backup
+  std::span<const Adjustment> adjustments;      // those of the write that concern this subject
+  const StoredCounter* restored = nullptr;      // from a backup
+  Instant unless_reset_since = Instant::max();  // for that
   TicketNumber ticket;
   std::uint64_t marker_id = 0;  // 0: it has none
   Deadline deadline;

@@ -111,8 +111,9 @@ void Transaction::apply(Operation& operation) {
       break;
     case Operation::Verb::kVerify:
       if (const StoredCounter* quota = operation.restored) {
-        written_back_ += write_back(item_.record(quota->id), nullptr, quota->counter,
-                                    CarriedUse::Origin::kBackup, Instant::max(), now_);
+        written_back_ +=
+            write_back(item_.record(quota->id), nullptr, quota->counter,
+                       CarriedUse::Origin::kBackup, operation.unless_reset_since, now_);
       }
       break;
   }

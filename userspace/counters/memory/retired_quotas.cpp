@@ -5,17 +5,6 @@
 #include <utility>
 
 namespace headgate {
-namespace {
-
-std::optional<RetiredQuotas::OldCounter> old_counter_by(const QuotaRename& rename,
-                                                        const Limit& limit,
-                                                        std::string_view subject) {
-  if (!rename.to.covers(limit.counter_id, subject)) return std::nullopt;
-  return {{rename.from.counter_id, std::string(rename.from.subject_for(subject)),
-           rename.from_is_in_use}};
-}
-
-}  // namespace
 
 std::vector<RetiredSecret> RetiredQuotas::secrets() const {
   const std::shared_lock lock(mutex_);
@@ -63,19 +52,47 @@ std::vector<RetiredQuotas::OldCounter> RetiredQuotas::old_counters(const Limit& 
   if (!any()) return counters;
   const std::shared_lock lock(mutex_);
   for (const QuotaRename& rename : renames_) {
-    if (auto old = old_counter_by(rename, limit, subject)) counters.push_back(*std::move(old));
+    if (rename.to.covers(limit.counter_id, subject)) {
+      counters.push_back({rename.from.counter_id, std::string(rename.from.subject_for(subject)),
+                          rename.from_is_in_use});
+    }
   }
   return counters;
 }
 
-std::optional<RetiredQuotas::OldCounter> RetiredQuotas::stand_in(const Limit& limit,
-                                                                 std::string_view subject) const {
+std::optional<CounterName> RetiredQuotas::stand_in(std::uint64_t counter_id,
+                                                   std::string_view subject) const {
+  if (!any()) return std::nullopt;
   const std::shared_lock lock(mutex_);
   for (const QuotaRename& rename : renames_) {
-    if (auto old = old_counter_by(rename, limit, subject); old && rename.switch_at > table_.now())
-      return old;
+    if (rename.to.covers(counter_id, subject) && !rename.from_is_in_use &&
+        rename.switch_at > table_.now())
+      return {{rename.from.counter_id, std::string(rename.from.subject_for(subject))}};
   }
   return std::nullopt;
+}
+
+std::vector<CounterName> RetiredQuotas::new_names(std::uint64_t counter_id,
+                                                  std::string_view subject) const {
+  std::vector<CounterName> names;
+  if (!any()) return names;
+  const std::shared_lock lock(mutex_);
+  for (const QuotaRename& rename : renames_) {
+    if (rename.from.covers(counter_id, subject))
+      names.push_back({rename.to.counter_id, std::string(rename.to.subject_for(subject))});
+  }
+  return names;
+}
+
+void RetiredQuotas::note_reset(std::uint64_t counter_id, std::string_view subject,
+                               Instant at) const {
+  if (!any()) return;
+  const std::shared_lock lock(mutex_);
+  for (const RetiredSecret& retired : retired_) {
+    const CounterKey key = key_of_counter(hash_text(retired.secret, subject), counter_id);
+    if (std::max(find_live(key).counter.state.at, retired.restored_at) <= at)
+      table_.with_shard_of(key, [&](CounterTable& table) { table.erase(key); });
+  }
 }
 
 RetiredQuotas::Found RetiredQuotas::find_live(const CounterKey& key) const {

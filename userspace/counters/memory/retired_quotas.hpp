@@ -11,11 +11,12 @@
 
 #include "counters/carried_use.hpp"
 #include "counters/memory/sharded_table.hpp"
+#include "model/quota_names.hpp"
 
 namespace headgate {
 
 // Finds the quotas that wait in the table under retired secrets or old names. Any thread may call.
-class RetiredQuotas {
+class RetiredQuotas final : public QuotaNames {
  public:
   using UseFound = std::function<void(const CarriedUse&)>;
 
@@ -38,14 +39,17 @@ class RetiredQuotas {
   void set_renames(std::vector<QuotaRename> renames);
   [[nodiscard]] std::vector<OldCounter> old_counters(const Limit& limit,
                                                      std::string_view subject) const;
-  // The one that stands in for the quota's own, while a fleet has yet to switch to the new name.
-  [[nodiscard]] std::optional<OldCounter> stand_in(const Limit& limit,
-                                                   std::string_view subject) const;
+  [[nodiscard]] std::optional<CounterName> stand_in(std::uint64_t counter_id,
+                                                    std::string_view subject) const override;
+  [[nodiscard]] std::vector<CounterName> new_names(std::uint64_t counter_id,
+                                                   std::string_view subject) const override;
 
   // Moves what waits for this quota, or for its former subject if that is not empty, into the
   // counter. `also`, if given, is told of each.
   void carry_over(const Limit& limit, std::string_view subject, std::string_view former_subject,
                   const UseFound& also = nullptr) const;
+  // Drops what waits for a quota that was reset at that instant, on another host.
+  void note_reset(std::uint64_t counter_id, std::string_view subject, Instant at) const;
 
  private:
   struct Found {

@@ -150,13 +150,13 @@ bool read_all_subjects(BackupConnection& connection, const RedisKeys& keys,
 // The secrets go first, so that each part is of use as soon as it has been read. False if all
 // of them have ended.
 bool push_moved_quotas(BackupConnection& connection, const RedisState& shared,
-                       std::string_view bytes, bool is_restore) {
+                       std::string_view bytes, std::optional<Instant> restored_at) {
   const std::string key = shared.keys.moved_quotas();
   const Instant now = shared.fallback.local.now();
   Instant until;
   QuotaBackupWriter part;
   const auto add_secret = [&](RetiredSecret secret) {
-    if (is_restore) secret.restored_at = now;
+    secret.restored_at = restored_at.value_or(secret.restored_at);
     until = std::max(until, secret.until);
     part.add_secret(secret);
   };
@@ -182,7 +182,7 @@ void share_quotas_of_memory_store(RedisState& shared) {
   BackupConnection connection(shared);
   QuotaBackupWriter writer;
   writer.add_table(shared.fallback.local, /*in_use=*/false);
-  push_moved_quotas(connection, shared, std::move(writer).finish(), /*is_restore=*/false);
+  push_moved_quotas(connection, shared, std::move(writer).finish(), std::nullopt);
 }
 
 void copy_redis_quotas_to_host(RedisState& shared) {
@@ -191,6 +191,11 @@ void copy_redis_quotas_to_host(RedisState& shared) {
   const auto copy = [&shared](const std::string& subject, const StoredSubject& records) {
     if (shared.fallback.backlog.has_pending(subject)) return;
     const ShardedTable& table = shared.fallback.local.table;
+    // Each may be a history, whose `created_at` is its quota's last reset.
+    for (const StoredCounter& record : records) {
+      shared.fallback.local.retired.note_reset(record.id - history_id(0), subject,
+                                               record.counter.state.created_at);
+    }
     for (const StoredCounter& quota : emptied_quotas_in(records, table.now()))
       update_cache_if_older(table, table.key_of(subject, quota.id), quota.counter);
     for (const StoredCounter& quota : quotas_in(records, subject, table.now()))
@@ -237,14 +242,16 @@ void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer) {
       [&](const std::vector<std::string>& subjects) { connection.read_subjects(subjects, add); });
 }
 
-void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
+void restore_redis_quotas(RedisState& shared, std::string_view bytes,
+                          std::optional<Instant> unless_reset_since) {
   BackupConnection connection(shared);
   std::vector<std::pair<std::string_view, StoredCounter>> page;
   const auto send_page = [&] {
-    connection.run_all(page.size(), [&page](std::size_t index) {
+    connection.run_all(page.size(), [&](std::size_t index) {
       return RedisOperation{.verb = RedisOperation::Verb::kVerify,
                             .subject = page[index].first,
-                            .restored = {&page[index].second, 1}};
+                            .restored = {&page[index].second, 1},
+                            .unless_reset_since = unless_reset_since};
     });
     for (const auto& [subject, quota] : std::exchange(page, {})) {
       const ShardedTable& table = shared.fallback.local.table;
@@ -261,7 +268,8 @@ void restore_redis_quotas(RedisState& shared, std::string_view bytes) {
   send_page();
   // The backup may have them under old names.
   shared.fallback.known.forget_former_reads();
-  if (!has_names && push_moved_quotas(connection, shared, bytes, /*is_restore=*/true))
+  if (!has_names &&
+      push_moved_quotas(connection, shared, bytes, unless_reset_since.value_or(shared.clock.now())))
     std::this_thread::sleep_for(kTimeToReadMovedQuotas);
 }
 

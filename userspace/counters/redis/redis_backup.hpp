@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,8 @@ namespace headgate {
 
 void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer);
 // Those of the backup that have names. If none has, it shares them all as moved_quotas.hpp says.
-void restore_redis_quotas(RedisState& shared, std::string_view bytes);
+void restore_redis_quotas(RedisState& shared, std::string_view bytes,
+                          std::optional<Instant> unless_reset_since);
 // Likewise those that this host has brought from its memory store.
 void share_quotas_of_memory_store(RedisState& shared);
 // Into its last known values, as many as Redis gives in two seconds.

@@ -295,7 +295,8 @@ std::vector<std::string> ScriptCall::take_arguments(const RedisState& shared) {
   for (const Waiter& waiter : waiters_) {
     for (const StoredCounter& restored : waiter.operation.restored) {
       pack_snapshot(arguments[kSnapshots], subjects_[waiter.subjects.front()], restored.id, nullptr,
-                    restored.counter, CarriedUse::Origin::kBackup, kAfterEveryReset);
+                    restored.counter, CarriedUse::Origin::kBackup,
+                    waiter.operation.unless_reset_since.value_or(kAfterEveryReset));
     }
   }
   arguments[kLimits] = packed_limits(shared.clock.now());

@@ -26,12 +26,13 @@ struct RedisOperation {
   // kMarkSettled sets the bit of its write's ticket.
   enum class Verb : std::uint8_t { kCharge = 1, kAdjust, kReset, kVerify, kMarkSettled };
   Verb verb = Verb::kCharge;
-  const ChargeRequest* request = nullptr;   // to charge or reset
-  TicketNumber ticket;                      // to charge
-  const IdempotentWrite* write = nullptr;   // to adjust
-  std::span<const Adjustment> adjustments;  // those of the write that lie in this slot
-  std::string_view subject;                 // to verify
-  std::span<const StoredCounter> restored;  // from a backup, for that subject
+  const ChargeRequest* request = nullptr;     // to charge or reset
+  TicketNumber ticket;                        // to charge
+  const IdempotentWrite* write = nullptr;     // to adjust
+  std::span<const Adjustment> adjustments;    // those of the write that lie in this slot
+  std::string_view subject;                   // to verify
+  std::span<const StoredCounter> restored;    // from a backup, for that subject
+  std::optional<Instant> unless_reset_since;  // for those
   // A charge with a marker is taken once in the repeat window. An adjustment, which always has one,
   // is applied once before its write expires. A reset removes its marker.
   std::string marker_key;
