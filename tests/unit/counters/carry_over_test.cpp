@@ -48,6 +48,18 @@ TEST_F(Move, UseInTheFleetSinceThenComesOnTopAndAResetHolds) {
   EXPECT_EQ(host->peek(month, "key:b").remaining, 20);
 }
 
+TEST_F(Move, AResetHoldsThoughRedisLosesIt) {
+  const Limit month = monthly(20);
+  restart({});
+  host->charge({on(month, 15)});
+  restart(policy);
+  other->charge({on(month)});
+  other->reset({on(month, 0)});
+  lose_data();
+  other->peek(month);
+  EXPECT_EQ(host->peek(month).remaining, 20);
+}
+
 TEST_F(Move, AnotherHostThatSeesTheSubjectFirstHasItsUse) {
   const Limit month = monthly(20);
   restart({});

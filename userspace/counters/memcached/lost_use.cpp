@@ -73,7 +73,10 @@ bool write_back(Record& record, const Limit* limit, const Counter& snapshot,
   if (is_news) {
     record.history = snapshot;
     record.history.state.expires_at = std::max(history.expires_at, snapshot.state.expires_at);
-    record.history.state.created_at = history.created_at;
+    // An empty one has the last reset.
+    const bool is_empty = snapshot.state.used == 0 && snapshot.state.carried == 0;
+    record.history.state.created_at =
+        std::max(history.created_at, is_empty ? snapshot.state.created_at : Instant());
     record.history.changed = true;
   }
   return true;

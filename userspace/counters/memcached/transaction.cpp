@@ -235,7 +235,8 @@ void Transaction::commit() {
       const CounterState& history = record.history.state;
       const Counter emptied{
           .state{.expires_at = std::max(history.expires_at, touched.earlier_expiry),
-                 .at = std::max(history.at, record.counter.state.at)}};
+                 .at = std::max(history.at, record.counter.state.at),
+                 .created_at = history.created_at}};
       const Rank rank = rank_of(limit, LiveCounter(limit, record.counter, now_).in_use());
       fallback_.known.update(subject_, limit,
                              record.counter.state.expires_at > now_ ? record.counter : emptied,

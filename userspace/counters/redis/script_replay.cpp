@@ -55,7 +55,8 @@ Counter ScriptCall::Subject::snapshot_of(const LoadedCounter& loaded, Instant no
   if (loaded.counter.state.expires_at > now) return loaded.counter;
   const CounterState history = history_of(*loaded.limit, now);
   return {.state{.expires_at = std::max(history.expires_at, loaded.earlier_expiry),
-                 .at = std::max(history.at, loaded.counter.state.at)}};
+                 .at = std::max(history.at, loaded.counter.state.at),
+                 .created_at = history.created_at}};
 }
 
 void ScriptCall::replay(const redis::Reply& reply, RedisState& shared) {

@@ -82,6 +82,9 @@ local function merge_snapshot(records, counter, limit, origin, as_of, snapshot)
     local expires_at = math.max(history.expires_at, snapshot.expires_at)
     copy_use(snapshot, history)
     history.expires_at, history.changed = expires_at, true
+    if snapshot.used == 0 and snapshot.carried == 0 then -- an empty one has the last reset
+      history.created_at = math.max(history.created_at, snapshot.created_at)
+    end
   end
   return true
 end
