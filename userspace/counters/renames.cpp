@@ -157,9 +157,9 @@ void CounterNames::add_rename(QuotaRename rename, Instant now) {
 Warnings CounterNames::find_renames_since(const CounterNames& before, Instant now, Micros rollout) {
   for (const QuotaRename& earlier : before.renames) {
     const bool is_back = has_key(*this, earlier.from) && !has_key(before, earlier.from);
+    const bool stays = !is_back && has_key(before, earlier.to) && has_key(*this, earlier.to);
     // During a rollout hosts go back and forth, and must keep to one time for the switch.
-    if (earlier.switch_at > now || (!is_back && has_key(*this, earlier.to)))
-      add_rename(earlier, now);
+    if (stays || earlier.switch_at > now) add_rename(earlier, now);
   }
   std::vector<QuotaPair> pairs;
   const auto renamed = [&pairs](const NamedQuota& old_one, const NamedQuota& new_one) {

@@ -46,6 +46,11 @@ TEST_P(RenamedQuota, KeepsAllUseOfTheRolloutAndCountsItOnce) {
   Host late(store, clock);
   for (Host* host : {&early, &late}) host->counters().follow_renames(*before);
 
+  // An attempt that was rolled back leaves no trace.
+  early.counters().follow_renames(*after);
+  early.counters().follow_renames(*before);
+  now += 48h;
+
   early.counters().follow_renames(*after);
   EXPECT_EQ(left_after(early, after, 2, "key:both"), 18);
   now += 23h;
