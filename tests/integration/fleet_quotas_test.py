@@ -45,15 +45,19 @@ def test_a_host_takes_its_quotas_to_redis_and_back(start_redis, start_daemon):
         assert daemon.start().check(user="u", cost=10).json["remaining"] == left
 
 
-def test_the_fleet_has_the_quotas_of_a_host_from_memory_once_it_is_ready(
-    start_redis, start_daemon, join
-):
+@pytest.fixture
+def after_a_move(start_redis, start_daemon, join):
+    """A host that has brought 60 of user:u's use from memory, and one that was in the fleet."""
     redis = start_redis()
     other, daemon = join(redis), start_daemon(POLICY)
     daemon.check(user="u", cost=60)
     daemon.stop()
     daemon.configure(store_section(redis.url) + POLICY)
-    daemon.start()
+    return daemon.start(), other
+
+
+def test_the_fleet_has_the_quotas_of_a_host_from_memory_once_it_is_ready(after_a_move):
+    _, other = after_a_move
     assert other.check(user="u", cost=10).json["remaining"] == 30
 
 
@@ -72,13 +76,8 @@ def test_a_host_takes_back_the_callers_that_only_another_has_seen(start_redis, j
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [65, 0]
 
 
-def test_a_reset_in_the_fleet_holds_on_the_way_back(start_redis, start_daemon, join):
-    redis = start_redis()
-    other, daemon = join(redis), start_daemon(POLICY)
-    daemon.check(user="u", cost=60)
-    daemon.stop()
-    daemon.configure(store_section(redis.url) + POLICY)
-    daemon.start()
+def test_a_reset_in_the_fleet_holds_on_the_way_back(after_a_move):
+    daemon, other = after_a_move
     other.cli("reset", "user:u")
     daemon.stop()
     daemon.configure(POLICY)

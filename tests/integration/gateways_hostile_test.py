@@ -151,7 +151,9 @@ def test_no_odd_framing_passes(gateway):
         ("HEAD / HTTP/1.1", ""),
         ("PURGE / HTTP/1.1", ""),
     ):
-        refusals = {301, 400, 403, 404, 426, 429, HUNG_UP}  # Tyk redirects an empty path
+        refusals = {400, 403, 404, 426, 429, HUNG_UP}
+        if gateway.name == "tyk" and head.startswith("GET http://app "):
+            refusals.add(301)  # Tyk redirects an empty path by itself
         assert at_once(gateway, 1, head, body).keys() <= refusals, head
     # A client that closes its half of the connection cancels the check, but can still read.
     at_once(gateway, 50, leaves=True)

@@ -31,13 +31,24 @@ def daemon(redis, start_daemon):
     return daemon
 
 
+def deny_counters(redis):
+    """A restore can then store its keys, but not its quotas."""
+    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+
+
+def start_other_host(redis, start_daemon):
+    """With a login that deny_counters() leaves alone."""
+    redis.command("ACL", "SETUSER", "other", "on", ">pass", "allkeys", "allcommands")
+    return start_daemon(store_section(redis.url.replace("//", "//other:pass@")) + POLICY)
+
+
 def keys_and_usage(daemon):
     return daemon.cli_json("status")["keys"], used(daemon, "key:k")["quota"]
 
 
 @pytest.mark.parametrize("crash", ["never", "after the commit", "before the commit is noted"])
 def test_a_restore_finishes_by_itself_once_its_keys_are_stored(redis, daemon, crash):
-    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    deny_counters(redis)
     assert "the daemon finishes" in daemon.cli("restore", daemon.folder / "backup").stderr
     staged = daemon.state_dir / "staged-restore"
     if crash != "never":
@@ -51,11 +62,10 @@ def test_a_restore_finishes_by_itself_once_its_keys_are_stored(redis, daemon, cr
 
 
 def test_another_host_finishes_the_restore_of_one_that_crashed(redis, daemon, start_daemon):
-    redis.command("ACL", "SETUSER", "other", "on", ">pass", "allkeys", "allcommands")
-    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    deny_counters(redis)
     assert "the daemon finishes" in daemon.cli("restore", daemon.folder / "backup").stderr
     daemon.kill()
-    other = start_daemon(store_section(redis.url.replace("//", "//other:pass@")) + POLICY)
+    other = start_other_host(redis, start_daemon)
     wait_until(lambda: "finished restoring" in other.log, "the restore to finish")
     assert keys_and_usage(other) == (1, 40)
 
@@ -67,13 +77,12 @@ def test_another_host_finishes_the_restore_of_one_that_crashed(redis, daemon, st
 
 
 def test_a_restore_that_is_finished_later_undoes_no_reset(redis, daemon, start_daemon):
-    redis.command("ACL", "SETUSER", "other", "on", ">pass", "allkeys", "allcommands")
-    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    deny_counters(redis)
     daemon.cli("restore", daemon.folder / "backup")
     daemon.kill()
     lease = "headgate:1:{registry}:restore:lease"
     redis.command("SET", lease, "")
-    other = start_daemon(store_section(redis.url.replace("//", "//other:pass@")) + POLICY)
+    other = start_other_host(redis, start_daemon)
     other.cli("reset", "key:k")
     redis.command("DEL", lease)
     wait_until(lambda: "finished restoring" in other.log, "the restore to finish")
@@ -92,7 +101,7 @@ def test_a_restore_whose_keys_are_not_stored_leaves_the_quotas_alone(redis, daem
 
 
 def test_the_memory_store_finishes_a_restore_before_it_serves(redis, daemon):
-    redis.command("ACL", "SETUSER", "default", "resetkeys", "~*{registry}*", "~*:format")
+    deny_counters(redis)
     daemon.cli("restore", daemon.folder / "backup")
     daemon.kill()
     daemon.configure(POLICY)

@@ -171,12 +171,12 @@ json::value add_bans(Control& control, const ControlCall& call) {
   }
   if (!bans.empty()) {
     put_in_force_at_edge(control, control.account_store.put_bans(bans), warnings);
+    const std::string reason = quote(mask_secret_words(model.reason));
     if (bans.size() == 1)
-      call.log_change(fmt::format("banned target={} reason={}", to_string(bans.front().target),
-                                  quote(mask_secret_words(model.reason))));
+      call.log_change(
+          fmt::format("banned target={} reason={}", to_string(bans.front().target), reason));
     else
-      call.log_change(fmt::format("banned count={} reason={}", bans.size(),
-                                  quote(mask_secret_words(model.reason))));
+      call.log_change(fmt::format("banned count={} reason={}", bans.size(), reason));
   }
   return {{"banned", targets.size()},
           {"expires_at", text_or_null(expires_at ? format_instant(*expires_at) : "")},

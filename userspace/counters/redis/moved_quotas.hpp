@@ -8,7 +8,7 @@
 
 namespace headgate {
 
-// Several polls, with time to read a million quotas.
+// Several polls. A long list may take a host longer to read.
 inline constexpr Micros kTimeToReadMovedQuotas = std::chrono::seconds(1);
 
 // The memory store keeps no names, so the quotas that come from one are shared as a list of hashes.
