@@ -8,6 +8,7 @@ import pytest
 import needs
 from fleet import YEARLY, send_in_parallel, store_section, store_status, used, wait_until_in_step
 from harness import free_port, wait_until
+from memcached_server import MemcachedServer
 from redis_servers import RedisServer
 
 POLICY = f"""
@@ -74,6 +75,24 @@ def test_a_host_takes_back_the_callers_that_only_another_has_seen(start_redis, j
     daemon.configure(POLICY)
     daemon.start()
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [65, 0]
+
+
+@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
+def test_a_host_has_the_other_hosts_callers_after_a_crash(server, cleanup, join):
+    needs.program("redis-server" if server is RedisServer else "memcached")
+    store = cleanup.enter_context(server())
+    daemon, other = join(store), join(store)
+    for user in "uv":
+        other.check(user=user, cost=60)
+    wait_until(lambda: daemon.metric("headgate_store_local_counters") >= 2, "the copy")
+    saved = (daemon.state_dir / "last-commit").read_bytes()
+    daemon.check(user="w")
+    wait_until(lambda: (daemon.state_dir / "last-commit").read_bytes() != saved, "a save")
+    store.kill()
+    daemon.kill()
+    daemon.configure(POLICY)
+    daemon.start()
+    assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [60, 60]
 
 
 def test_a_reset_in_the_fleet_holds_on_the_way_back(after_a_move):

@@ -1,16 +1,20 @@
 """The gateways that report how a request ended, and what is particular to Kong."""
 
 import json
+import signal
 import threading
 from contextlib import closing
 
-from gateway_fixtures import PLUGINS, POLICY, new_key, statuses, through
+from fleet import used
+from gateway_fixtures import LIBRARIES, PLUGINS, POLICY, new_key, statuses, through
 from gateways import Application, Kong, NginxLua
 from harness import wait_until
 
 ROUTE = """  - name: work
     path: /work
-    limits: [{name: slot, concurrent: 1}, {name: calls, rate: 9/1000h, refund: [4xx, 5xx]}]
+    limits:
+      - {name: slot, concurrent: 1, timeout: 1h}
+      - {name: calls, rate: 9/1000h, refund: [4xx, 5xx]}
 """
 
 
@@ -51,6 +55,19 @@ def test_a_slot_is_held_and_a_client_that_leaves_earns_no_refund(start_gateway, 
         wait_until(lambda: left(gateway, key) == [1, 8], "the settlement")
     finally:
         go.set()
+
+
+@through(only=PLUGINS + LIBRARIES)
+def test_a_check_that_timed_out_holds_no_slot(kind, start_gateway):
+    gateway = start_gateway(kind.quick_check, policy=POLICY + ROUTE)
+    key = {"X-API-Key": new_key(gateway, "pro")}
+    gateway.daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        gateway.get("/work", key)
+    finally:
+        gateway.daemon.process.send_signal(signal.SIGCONT)
+    freed = {"slot": 0, "calls": 1}.items()
+    wait_until(lambda: freed <= used(gateway.daemon, "key:pro").items(), "the slot to be freed")
 
 
 @through(only=[Kong])

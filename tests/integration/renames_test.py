@@ -31,6 +31,10 @@ RENAMES = {
         tiers(quota(), pro=quota(99)),
         tiers(quota(name="b"), pro=quota(99)),
     ),
+    "limit that takes another tier's name": (
+        tiers(quota(name="a"), pro=quota(99, name="b")),
+        tiers(quota(name="b"), pro=quota(99, name="b")),
+    ),
     "route": (route("a", quota()), route("b", quota())),
     "route with a total": (route("a", quota(per="total")), route("b", quota(per="total"))),
     "route and both its limits": (
@@ -77,9 +81,8 @@ def test_usage_follows_a_rename_and_back(start_daemon, store, what):
     assert remaining_after(daemon, 4) == 6
     assert reload_with(daemon, after) == ""
     assert [remaining_after(daemon, 1) for _ in range(2)] == [5, 4]
-    if "shared" not in what:
-        assert reload_with(daemon, before) == ""
-        assert remaining_after(daemon, 1) == 3
+    assert reload_with(daemon, before) == ""
+    assert remaining_after(daemon, 1) == 3
 
 
 def test_usage_follows_renames_over_restarts_and_a_reset_holds(start_daemon, store):
@@ -107,7 +110,7 @@ def test_new_hosts_that_replace_a_fleets_old_ones_count_its_usage_once(start_dae
 
 
 @in_a_fleet
-@pytest.mark.parametrize("what", [it for it in RENAMES if "shared" not in it])
+@pytest.mark.parametrize("what", RENAMES)
 def test_hosts_with_either_name_share_one_count(start_daemon, store, what):
     before, after = (store + config for config in RENAMES[what])
     first, second = start_daemon(before), start_daemon(before)

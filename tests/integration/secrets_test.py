@@ -13,6 +13,7 @@ SECRETS = [
     "correct-horse-battery-staple",
 ]
 KEY = SECRETS[0]
+JWT = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiI0MiJ9.Xk3fP9qLr7TzW2vB"
 
 
 def assert_refused_without(done, secret):
@@ -74,11 +75,18 @@ def test_a_secret_in_the_configuration(make_daemon, secret):
         f"api: {{token_file: {secret}}}",
         f"api: {{tls: {{key: {secret}}}}}",
         f"api: {{allow: [{secret}]}}",
-        f"edge: {{deny: ['file:{KEY}'], networks: []}}",
-        f"clients: {{proxies: ['file:{KEY}']}}",
         f"store:\n  url: redis://db\n  password_file: {secret}",
         f"store: {{url: 'redis://default:{secret}'}}",
         f"store: {{url: 'redis://:{secret}@db', timeout: soon}}",
+    ]:
+        assert_refused_without(make_daemon(config).cli("validate", check=False), secret)
+
+
+@pytest.mark.parametrize("secret", [*SECRETS[:2], JWT])
+def test_a_generated_secret_as_the_name_of_a_list(make_daemon, secret):
+    for config in [
+        f"edge: {{deny: ['file:{secret}'], networks: []}}",
+        f"clients: {{proxies: ['file:{secret}']}}",
     ]:
         assert_refused_without(make_daemon(config).cli("validate", check=False), secret)
 

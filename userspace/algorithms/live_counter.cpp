@@ -259,7 +259,7 @@ bool LiveCounter::shorten_lease(Instant ends_at, std::int64_t amount) {
 }
 
 Instant LiveCounter::empty_at() const {
-  if (state_.used == 0 && state_.carried == 0) return {};
+  if (!state_.has_use()) return {};
   switch (limit_->algorithm) {
     case Algorithm::kTokenBucket:
     case Algorithm::kLeakyBucket:

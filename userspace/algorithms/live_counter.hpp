@@ -30,6 +30,8 @@ struct CounterState {
   std::int64_t carried = 0;
   Instant created_at;  // kept by Redis's script alone; see write_back.lua
   bool operator==(const CounterState&) const = default;
+
+  [[nodiscard]] bool has_use() const { return used != 0 || carried != 0; }
 };
 
 // An entry of a sliding log, or the slots that time out at one instant.

@@ -48,8 +48,21 @@ void require_text(std::string_view bytes, const std::string& file_name) {
 }  // namespace
 
 std::string mask_secret_name(const std::filesystem::path& path) {
-  if (path.has_extension()) return path;
-  return path.parent_path() / mask_secret_words(path.filename().native());
+  // The last part of a JWT is longer.
+  constexpr std::size_t kLongestExtension = 9;
+  if (path.has_extension() && path.extension().native().size() <= kLongestExtension) return path;
+  // A key may hold slashes, so all that follows the last real folder is judged.
+  std::filesystem::path folder = path.parent_path();
+  std::error_code error;
+  while (folder.has_relative_path() && !std::filesystem::is_directory(folder, error))
+    folder = folder.parent_path();
+  const std::string rest = path.lexically_relative(folder);
+  const auto is_secret = [](const std::filesystem::path& part) {
+    return may_be_secret(part.native());
+  };
+  const bool is_masked = std::ranges::any_of(std::filesystem::path(rest), is_secret) ||
+                         (is_secret(rest) && rest != lowercase(rest));
+  return is_masked ? folder / std::string(rest.size(), '*') : path;
 }
 
 DataFile read_from_disk(const std::filesystem::path& path) {

@@ -56,14 +56,7 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string_view take_item(std::string_view& list, std::string_view separators) {
-  // In growing pieces, so that a separator that never occurs does not make a long list quadratic.
-  std::size_t end = std::string_view::npos;
-  for (std::size_t bytes = 64; end == std::string_view::npos; bytes *= 2) {
-    for (const char separator : separators)
-      end = std::min(end, list.substr(0, bytes).find(separator));
-    if (bytes >= list.size()) break;
-  }
-  const std::string_view item = list.substr(0, end);
+  const std::string_view item(list.begin(), std::ranges::find_first_of(list, separators));
   list.remove_prefix(std::min(item.size() + 1, list.size()));
   return trim(item);
 }

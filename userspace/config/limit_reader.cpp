@@ -19,10 +19,6 @@ using namespace std::chrono_literals;
 constexpr std::size_t kMaxLimitsPerList = 64;
 
 // An empty list is every tier.
-bool share_a_tier(const std::vector<std::string>& left, const std::vector<std::string>& right) {
-  return left.empty() || right.empty() || std::ranges::find_first_of(left, right) != left.end();
-}
-
 void read_concurrency(const Mapping& keys, const Value& slots, Limit& limit) {
   keys.forbid({"rate", "burst", "algorithm", "unit", "refund", "timezone"},
               "does not apply to a concurrency limit");
@@ -135,6 +131,7 @@ std::vector<Limit> LimitReader::read(const Value& list, const Scope& scope) {
   for (const Value& item : list.items(kMaxLimitsPerList)) {
     Limit limit = read_one(item, scope);
     limit.counter_id = counter_id(limit, scope);
+    if (scope.kind == Scope::Kind::kTier) limit.own_tier = scope.name;
     if (!limit.name.empty() && !claim(limit.name, limit, scope)) {
       item.fail(
           fmt::format("another limit named {} can apply to the same request", quote(limit.name)),

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "algorithms/live_counter.hpp"
 
@@ -35,7 +36,9 @@ struct QuotaRename {
   Instant until;  // when the last use under the old name ends
   // Until then a fleet goes on under the old name, which its hosts know before their reload too.
   Instant switch_at;
-  bool from_is_in_use = false;  // by another limit, which shared its counters
+  std::vector<std::string> tiers;  // that reach the renamed limit; empty for all
+  bool from_is_in_use = false;     // by another limit, which shared its counters
+  bool may_stand_in = true;        // false if a request could then be charged twice to one counter
 };
 
 struct CarriedUse {
@@ -54,6 +57,11 @@ struct CarriedUse {
     return counter.state == other.counter.state && origin == other.origin && as_of == other.as_of;
   }
 };
+
+// Written back, it voids the use from before a reset.
+inline Counter snapshot_of_reset(Instant at, Instant forgotten_at) {
+  return {.state{.expires_at = forgotten_at, .at = at, .created_at = at}};
+}
 
 // Whether `snapshot` is live and holds more use than `counter`, as far as that shows without a
 // limit.

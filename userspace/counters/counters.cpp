@@ -11,17 +11,26 @@
 
 #include "counters/counter_saver.hpp"
 #include "counters/fallback/fallback_store.hpp"
+#include "counters/fallback/quota_copy.hpp"
 #include "counters/memcached/memcached_backup.hpp"
 #include "counters/memcached/memcached_counters.hpp"
+#include "counters/memcached/memcached_scan.hpp"
 #include "counters/memory/memory_counters.hpp"
 #include "counters/old_names_store.hpp"
 #include "counters/quota_backup.hpp"
 #include "counters/redis/moved_quotas.hpp"
 #include "counters/redis/redis_backup.hpp"
 #include "counters/redis/redis_counters.hpp"
+#include "counters/redis/redis_scan.hpp"
 #include "counters/rename_tracker.hpp"
 
 namespace headgate {
+namespace {
+
+// A stop waits for it.
+constexpr Micros kCopyTimeout = std::chrono::seconds(1);
+
+}  // namespace
 
 struct Counters::State {
   std::optional<MemoryCounters> memory;
@@ -31,6 +40,7 @@ struct Counters::State {
   std::optional<CounterSaver> saver;
   std::optional<RenameTracker> renames;
   std::atomic<Deadline> read_by_fleet_at;
+  std::atomic<bool> has_warned_of_scan = false;
 
   MemoryCounters& local() { return fallback != nullptr ? fallback->local : *memory; }
 };
@@ -101,13 +111,19 @@ void Counters::await_fleet() const {
   std::this_thread::sleep_until(state_->read_by_fleet_at.load());
 }
 
-void Counters::copy_fleets_quotas() {
-  if (!state_->redis || !state_->saver || !state_->fallback->health.is_up()) return;
+bool Counters::copy_fleets_quotas(const std::function<bool()>& goes_on) {
+  if (state_->memory) return true;
+  FallbackState& fallback = *state_->fallback;
+  const SubjectScan scan{.visit = std::bind_front(copy_quotas_to_host, std::ref(fallback)),
+                         .timeout = kCopyTimeout,
+                         .goes_on = [&] { return fallback.health.is_up() && goes_on(); }};
   try {
-    copy_redis_quotas_to_host(*state_->redis);
-    state_->saver->save();
+    return scan.goes_on() && (state_->redis ? scan_subjects(*state_->redis, scan)
+                                            : memcached::scan_subjects(*state_->memcached, scan));
   } catch (const std::runtime_error& error) {
-    spdlog::warn("cannot save the quotas that only other hosts have seen: {}", error.what());
+    if (!state_->has_warned_of_scan.exchange(true))
+      spdlog::warn("cannot copy the quotas that only other hosts have seen: {}", error.what());
+    return false;
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -40,17 +41,18 @@ class Counters {
   void share_moved_quotas();
   [[nodiscard]] bool is_awaiting_fleet() const;
   void await_fleet() const;
-  // Before a stop, since the next start may be with the memory store: saves the quotas of the
-  // callers that only other hosts have seen. It waits for Redis for about two seconds at most.
-  void copy_fleets_quotas();
+  // Adds the quotas that only other hosts have seen to this host's last known values, for an
+  // outage or a start with the memory store. It reads the whole remote store, for as long as
+  // `goes_on` says, and returns whether it got to the end.
+  bool copy_fleets_quotas(const std::function<bool()>& goes_on);
 
   // To be called before each policy comes into force. A quota that it renames keeps its use. Warns
   // of counters that may have been renamed and start empty.
   Warnings follow_renames(const Policy& policy);
   [[nodiscard]] const QuotaNames& quota_names() const;
 
-  // Every quota in use: with Redis the fleet's, for which it waits. Throws std::runtime_error if
-  // the store is down.
+  // Every quota in use: with a remote store the fleet's, for which it waits. Throws
+  // std::runtime_error if the store is down, or may not be listed.
   [[nodiscard]] std::string export_quotas();
   // Throws std::runtime_error unless import_quotas() would accept these bytes.
   static void check_quotas(std::string_view bytes);

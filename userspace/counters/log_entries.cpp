@@ -109,6 +109,8 @@ void pack_known_quotas(std::string& block, std::string_view subject,
       pack(block, use.origin);
       pack_instant(block, use.as_of);
     });
+    pack_instant(block, quota.reset_at);
+    pack_instant(block, quota.reset_forgotten_at);
   });
 }
 
@@ -120,7 +122,9 @@ KnownQuotas::Quotas unpack_known_quotas(std::string_view& block, LimitCopies& li
   return unpack_list<KnownQuotas::Quotas>(block, [&] {
     return KnownQuota{.limit = limits.keep(unpack_limit(block)),
                       .counter = unpack_counter(block),
-                      .carried = unpack_list<std::vector<CarriedUse>>(block, unpack_use)};
+                      .carried = unpack_list<std::vector<CarriedUse>>(block, unpack_use),
+                      .reset_at = unpack_instant(block),
+                      .reset_forgotten_at = unpack_instant(block)};
   });
 }
 

@@ -31,19 +31,6 @@ std::string_view entries_of_backup(std::string_view bytes) {
   return summed.substr(kQuotaBackupStart.size());
 }
 
-void add_hashed_quotas(std::string_view bytes, MemoryCounters& counters,
-                       std::optional<Instant> restored_at) {
-  const Instant now = counters.now();
-  const auto add_secret = [&](RetiredSecret secret) {
-    secret.restored_at = restored_at.value_or(secret.restored_at);
-    if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
-  };
-  const auto raise = [&counters](const HashedCounter& hashed) {
-    counters.table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
-  };
-  read_quota_backup(bytes, {.secret = add_secret, .hashed = raise});
-}
-
 }  // namespace
 
 QuotaBackupWriter::QuotaBackupWriter() : bytes_(kQuotaBackupStart) {}
@@ -83,6 +70,11 @@ void QuotaBackupWriter::add_named(std::string_view subject, const StoredCounter&
   pack_string(bytes_, subject);
   pack(bytes_, quota.id);
   pack_counter(bytes_, quota.counter);
+}
+
+void QuotaBackupWriter::add_quotas_in(std::string_view subject, const StoredSubject& records,
+                                      Instant now) {
+  for (const StoredCounter& quota : quotas_in(records, subject, now)) add_named(subject, quota);
 }
 
 std::string QuotaBackupWriter::finish() && {
@@ -130,12 +122,17 @@ std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> 
   return std::move(writer).finish();
 }
 
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters, Instant restored_at) {
-  add_hashed_quotas(bytes, counters, restored_at);
-}
-
-void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters) {
-  add_hashed_quotas(bytes, counters, std::nullopt);
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters,
+                           std::optional<Instant> restored_at) {
+  const Instant now = counters.now();
+  const auto add_secret = [&](RetiredSecret secret) {
+    secret.restored_at = restored_at.value_or(secret.restored_at);
+    if (secret.secret != counters.table.secret && secret.until > now) counters.retired.add(secret);
+  };
+  const auto raise = [&counters](const HashedCounter& hashed) {
+    counters.table.raise(hashed.key, hashed.counter, std::min(hashed.rank, kRefusedRank));
+  };
+  read_quota_backup(bytes, {.secret = add_secret, .hashed = raise});
 }
 
 // They wait under a retired secret like the others, since that is where former use is looked for.

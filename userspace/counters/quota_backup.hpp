@@ -2,13 +2,14 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "counters/log_entries.hpp"
 #include "counters/memory/memory_counters.hpp"
-#include "counters/redis/stored_subject.hpp"
+#include "counters/stored_subject.hpp"
 
 // The quotas' part of a backup. Those from Redis have their subjects' names; those from the memory
 // store have only hashes, and come with the secrets of these.
@@ -21,6 +22,7 @@ class QuotaBackupWriter {
   // With `in_use` false, only for the sake of what waits there under retired secrets.
   void add_table(const MemoryCounters& counters, bool in_use);
   void add_named(std::string_view subject, const StoredCounter& quota);
+  void add_quotas_in(std::string_view subject, const StoredSubject& records, Instant now);
   void add_hashed(const HashedCounter& hashed);
   void add_names(std::string_view counter_names);
   void add_secret(const RetiredSecret& secret);
@@ -44,10 +46,10 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
 std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> renames,
                            Instant now);
 
-// Each of these quotas is carried over when its subject is next seen.
-void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters, Instant restored_at);
-// The same, but their secrets keep the instant of restore that they have.
-void load_hashed_quotas(std::string_view bytes, MemoryCounters& counters);
+// Each of these quotas is carried over when its subject is next seen. With no `restored_at`, their
+// secrets keep the one that they have.
+void restore_hashed_quotas(std::string_view bytes, MemoryCounters& counters,
+                           std::optional<Instant> restored_at);
 void restore_named_quotas(std::string_view bytes, MemoryCounters& counters);
 
 }  // namespace headgate

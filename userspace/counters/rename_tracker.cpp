@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -13,6 +14,7 @@ namespace {
 constexpr const char* kCounterNamesSetting = "counter_names";
 // For all the hosts of a fleet to load a configuration.
 constexpr Micros kLongestRollout = std::chrono::days(1);
+constexpr Micros kNoticeOfSwitch = std::chrono::seconds(10);
 
 }  // namespace
 
@@ -52,7 +54,8 @@ std::vector<QuotaRename> RenameTracker::follow_from_backup(std::string_view name
   std::optional<CounterNames> of_backup = CounterNames::from_json(names);
   if (!names_ || !of_backup) return {};
   // This fleet may have used the new names from its start.
-  for (QuotaRename& rename : of_backup->renames) rename.switch_at = {};
+  for (QuotaRename& rename : of_backup->renames)
+    rename.switch_at = std::min(rename.switch_at, local_.now());
   names_->find_renames_since(*of_backup, local_.now());
   is_shared_ = fallback_ == nullptr;
   put_in_force();
@@ -66,7 +69,23 @@ void RenameTracker::retry() {
     for (const std::string& warning : compare_with_fleet()) spdlog::warn("{}", warning);
     if (is_shared_) put_in_force();
   }
+  if (local_.now() + kNoticeOfSwitch >= next_switch_at_) confirm_switch();
   if (!is_saved_) save();
+}
+
+// A host that has loaded other names since may have put it off.
+void RenameTracker::confirm_switch() {
+  if (!fallback_->health.is_up()) return;
+  try {
+    update_fleets_names_([this](std::string_view stored) {
+      if (const auto of_fleet = CounterNames::from_json(stored))
+        names_->take_up_renames_of(*of_fleet, local_.now());
+      return std::string(stored);
+    });
+    put_in_force();
+  } catch (const std::runtime_error& error) {
+    spdlog::debug("cannot read the fleet's names of quotas: {}", error.what());
+  }
 }
 
 Warnings RenameTracker::compare_with_fleet() {
@@ -89,6 +108,11 @@ Warnings RenameTracker::compare_with_fleet() {
 void RenameTracker::put_in_force() {
   local_.retired.set_renames(names_->renames);
   if (fallback_ != nullptr && !names_->renames.empty()) fallback_->known.forget_former_reads();
+  next_switch_at_ = Instant::max();
+  for (const QuotaRename& rename : names_->renames) {
+    if (fallback_ != nullptr && rename.switch_at > local_.now())
+      next_switch_at_ = std::min(next_switch_at_, rename.switch_at);
+  }
   save();
 }
 

@@ -32,11 +32,12 @@ class RenameTracker {
   [[nodiscard]] std::string names();
   // Takes up the renames since a backup with these names, and returns all that are in force.
   std::vector<QuotaRename> follow_from_backup(std::string_view names);
-  // Makes up for a store that was down, or a disk that was full.
+  // Called every second or two. Makes up for a store that was down, or a disk that was full.
   void retry();
 
  private:
   Warnings compare_with_fleet();
+  void confirm_switch();
   void put_in_force();
   void save();
 
@@ -46,6 +47,7 @@ class RenameTracker {
   StateDatabase* database_;
   std::mutex mutex_;
   std::optional<CounterNames> names_;
+  Instant next_switch_at_ = Instant::max();
   bool is_first_run_ = false;
   bool is_shared_ = true;
   bool is_saved_ = true;

@@ -22,6 +22,8 @@ namespace {
 using Quotas = std::vector<const NamedQuota*>;
 using QuotaPair = std::pair<const NamedQuota*, const NamedQuota*>;  // the old one and the new
 
+constexpr std::string_view kTierPlace = "tier ";
+
 // A sliding window weighs on the next, and a bucket may hold the count of many periods.
 Micros longest_use_of(const Limit& limit) {
   const std::int64_t periods = 1 + limit.burst / std::max<std::int64_t>(limit.count, 1);
@@ -76,19 +78,13 @@ void take_unique_pairs(Quotas& gone, Quotas& added, const auto& fits, const auto
   }
 }
 
-// Whether the old counters can stand in for the new ones: no other use is to go into those.
-bool holds_all_use(const QuotaPair& pair, const std::vector<QuotaPair>& pairs,
-                   const CounterNames& before, const CounterNames& after, Instant now) {
-  const QuotaKey& from = pair.first->key;
-  const QuotaKey& to = pair.second->key;
-  const auto is_alike = [&](const QuotaPair& it) {
-    return it.first->key == from && it.second->key == to;
-  };
-  const auto leads_to_old = [&](const QuotaRename& it) { return it.to == from && it.until > now; };
-  return !has_key(before, to) && !has_key(after, from) &&
-         std::ranges::none_of(before.renames, leads_to_old) &&
-         std::ranges::count(after.quotas, to, &NamedQuota::key) ==
-             std::ranges::count_if(pairs, is_alike);
+// As tiers_reached_by().
+std::vector<std::string> tiers_of(const NamedQuota& quota) {
+  std::vector<std::string> tiers;
+  if (quota.place.starts_with(kTierPlace)) return {quota.place.substr(kTierPlace.size())};
+  for (std::string_view rest = quota.tiers; !rest.empty();)
+    tiers.emplace_back(take_item(rest, " "));
+  return tiers;
 }
 
 std::string describe_quota(const NamedQuota& quota) {
@@ -125,7 +121,8 @@ QuotaKey key_from_json(const json::value& value) {
 CounterNames CounterNames::of(const Policy& policy) {
   CounterNames names;
   for (const auto& [name, tier] : policy.tiers)
-    add_quotas(names.quotas, tier.limits, "tier " + name, "tier", "total:tier:" + name);
+    add_quotas(names.quotas, tier.limits, std::string(kTierPlace) + name, "tier",
+               "total:tier:" + name);
   add_quotas(names.quotas, policy.api.limits, "api.limits", "api", "total:api");
   for (const Route& route : policy.routes) {
     const std::string conditions =
@@ -143,23 +140,51 @@ CounterNames CounterNames::of(const Policy& policy) {
 void CounterNames::add_rename(QuotaRename rename, Instant now) {
   if (rename.from == rename.to || rename.until <= now) return;
   rename.from_is_in_use = has_key(*this, rename.from);
-  const auto known = std::ranges::find_if(
-      renames, [&](const QuotaRename& it) { return it.from == rename.from && it.to == rename.to; });
+  rename.may_stand_in = std::ranges::none_of(quotas, [&](const NamedQuota& quota) {
+    return quota.key == rename.from && share_a_tier(tiers_of(quota), rename.tiers);
+  });
+  const auto known = std::ranges::find_if(renames, [&](const QuotaRename& it) {
+    return it.from == rename.from && it.to == rename.to && it.tiers == rename.tiers;
+  });
   if (known == renames.end()) return renames.push_back(std::move(rename));
-  // The first host to load the new name has set the time for all.
-  if (rename.switch_at != Instant() &&
-      (known->switch_at == Instant() || rename.switch_at < known->switch_at)) {
-    known->switch_at = rename.switch_at;
-    known->until = rename.until;
+  known->switch_at = std::max(known->switch_at, rename.switch_at);
+  known->until = std::max(known->until, rename.until);
+}
+
+// With those from the names that its old one had `before`.
+void CounterNames::add_renames_to(QuotaRename rename, const CounterNames& before, Instant now) {
+  // A name that has yet to be switched to has no use.
+  const auto standing_in = std::ranges::find_if(before.renames, [&](const QuotaRename& it) {
+    return it.to == rename.from && it.switch_at > now && share_a_tier(it.tiers, rename.tiers);
+  });
+  if (standing_in != before.renames.end())
+    rename = {standing_in->from, rename.to, standing_in->until, standing_in->switch_at,
+              rename.tiers};
+  for (const QuotaRename& earlier : before.renames) {
+    if (earlier.to == rename.from && earlier.switch_at <= now)
+      add_rename({earlier.from, rename.to, earlier.until, earlier.switch_at, rename.tiers}, now);
+  }
+  add_rename(std::move(rename), now);
+}
+
+void CounterNames::put_off_switches(Instant to, Instant now) {
+  for (QuotaRename& rename : renames) {
+    if (rename.switch_at <= now || rename.switch_at >= to) continue;
+    rename.until += to - rename.switch_at;
+    rename.switch_at = to;
+  }
+}
+
+void CounterNames::take_up_renames_of(const CounterNames& fleets, Instant now) {
+  for (const QuotaRename& rename : fleets.renames) {
+    if (rename.switch_at > now) add_rename(rename, now);
   }
 }
 
 Warnings CounterNames::find_renames_since(const CounterNames& before, Instant now, Micros rollout) {
+  take_up_renames_of(before, now);
   for (const QuotaRename& earlier : before.renames) {
-    const bool is_back = has_key(*this, earlier.from) && !has_key(before, earlier.from);
-    const bool stays = !is_back && has_key(before, earlier.to) && has_key(*this, earlier.to);
-    // During a rollout hosts go back and forth, and must keep to one time for the switch.
-    if (stays || earlier.switch_at > now) add_rename(earlier, now);
+    if (has_key(before, earlier.to) && has_key(*this, earlier.to)) add_rename(earlier, now);
   }
   std::vector<QuotaPair> pairs;
   const auto renamed = [&pairs](const NamedQuota& old_one, const NamedQuota& new_one) {
@@ -195,24 +220,23 @@ Warnings CounterNames::find_renames_since(const CounterNames& before, Instant no
   take_unique_pairs(gone, added, has_same_count, renamed);
   take_unique_pairs(gone, added, has_same_place, renamed);
   take_unique_pairs(gone, added, is_alike, renamed);
-  for (const QuotaPair& pair : pairs) {
-    const auto& [old_one, new_one] = pair;
+  for (const auto& [old_one, new_one] : pairs) {
     spdlog::info("the quota {} has the usage of {}", describe_quota(*new_one),
                  describe_quota(*old_one));
-    QuotaRename rename{old_one->key, new_one->key, now + old_one->longest_use};
-    if (rollout > Micros() && holds_all_use(pair, pairs, before, *this, now)) {
-      rename.switch_at = now + rollout;
-      rename.until += rollout;
-    }
-    // A name that was never switched to has no use.
-    const auto has_stood_in = [&](const QuotaRename& it) {
-      return it.to == rename.from && it.switch_at > now;
+    add_renames_to({.from = old_one->key,
+                    .to = new_one->key,
+                    .until = now + rollout + old_one->longest_use,
+                    .switch_at = now + rollout,
+                    .tiers = tiers_of(*new_one)},
+                   before, now);
+  }
+  if (!pairs.empty()) put_off_switches(now + rollout, now);
+  // A name that stands in goes on taking over the use of its own old names.
+  for (const QuotaRename& earlier : before.renames) {
+    const auto stands_in = [&](const QuotaRename& it) {
+      return it.from == earlier.to && it.switch_at > now;
     };
-    if (std::ranges::none_of(before.renames, has_stood_in)) add_rename(rename, now);
-    for (const QuotaRename& earlier : before.renames) {
-      if (earlier.to == old_one->key)
-        add_rename({earlier.from, new_one->key, earlier.until, earlier.switch_at}, now);
-    }
+    if (std::ranges::any_of(renames, stands_in)) add_rename(earlier, now);
   }
   std::erase_if(added, [&](const NamedQuota* one) { return in_both.contains(one); });
   return warn_of_empty_quotas(gone, added);
@@ -246,7 +270,8 @@ std::string CounterNames::to_json() const {
   for (const QuotaRename& rename : renames) {
     rename_rows.push_back(json::array{key_json(rename.from), key_json(rename.to),
                                       rename.until.time_since_epoch().count(),
-                                      rename.switch_at.time_since_epoch().count()});
+                                      rename.switch_at.time_since_epoch().count(),
+                                      json::array(rename.tiers.begin(), rename.tiers.end())});
   }
   return json::serialize(
       json::object{{"quotas", std::move(quota_rows)},
@@ -270,6 +295,8 @@ std::optional<CounterNames> CounterNames::from_json(std::string_view text) {
       names.renames.push_back({key_from_json(row.at(0)), key_from_json(row.at(1)),
                                Instant(Micros(row.at(2).as_int64())),
                                Instant(Micros(row.at(3).as_int64()))});
+      for (const json::value& tier : row.at(4).as_array())
+        names.renames.back().tiers.push_back(text_of(tier));
     }
     return names;
   } catch (const std::exception&) {

@@ -39,12 +39,17 @@ struct CounterNames {
   [[nodiscard]] std::string to_json() const;
 
   // Adds the renames that lead here from `before`, which other hosts may go on using for the
-  // `rollout`. Returns a warning for each new quota that may be a renamed one, and starts empty.
+  // `rollout`; each puts off the switches that lie ahead. Returns a warning for each new quota that
+  // may be a renamed one, and starts empty.
   Warnings find_renames_since(const CounterNames& before, Instant now, Micros rollout = {});
+  // Those whose switch lies ahead, with its time if that is later.
+  void take_up_renames_of(const CounterNames& fleets, Instant now);
   [[nodiscard]] Warnings warn_of_edge_rules_since(const CounterNames& before) const;
 
  private:
   void add_rename(QuotaRename rename, Instant now);
+  void add_renames_to(QuotaRename rename, const CounterNames& before, Instant now);
+  void put_off_switches(Instant to, Instant now);
 };
 
 }  // namespace headgate

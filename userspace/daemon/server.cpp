@@ -139,6 +139,7 @@ void Server::start() {
   key_sets_.start();
   reporting_.start();
   patterns_.start();
+  quota_copier_.start();
   api_.start();
   workers_.start();
   for (LoopThread& thread : command_threads_) thread.start();
@@ -150,7 +151,8 @@ void Server::start() {
 void Server::stop() {
   const auto drained_at = std::chrono::steady_clock::now() + policy_.get()->api.drain_time;
   api_.begin_draining();
-  counters_.copy_fleets_quotas();
+  // While decisions go on, so that it adds nothing to the gap of a restart.
+  quota_copier_.stop_after_last_copy();
   std::this_thread::sleep_until(drained_at);
   stop_threads();
   counters_.save();
@@ -164,6 +166,7 @@ void Server::stop_threads() {
   for (LoopThread& thread : command_threads_) thread.stop();
   for (LoopThread* thread : {&monitor_thread_, &bans_thread_, &upkeep_thread_}) thread->stop();
   patterns_.stop();
+  quota_copier_.stop();
   api_.stop();
   workers_.stop();
   reporting_.stop();

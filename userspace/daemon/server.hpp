@@ -13,6 +13,7 @@
 #include "api/admin/control_listeners.hpp"
 #include "daemon/loader_client.hpp"
 #include "daemon/pattern_watch.hpp"
+#include "daemon/quota_copier.hpp"
 #include "daemon/restorer.hpp"
 #include "daemon/snapshot.hpp"
 #include "daemon/workers.hpp"
@@ -95,6 +96,7 @@ class Server final : ControlBackend {
   std::unique_ptr<ManagedAccountStore> account_store_;
   KeyUse key_use_{database_, *account_store_, account_cache_};
   Counters counters_;
+  QuotaCopier quota_copier_{counters_};
   // On the thread of kBulk.
   Restorer restorer_{paths_.state_dir, account_cache_, *account_store_, counters_,
                      shared_restore_.get()};

@@ -6,6 +6,7 @@
 #include <deque>
 #include <iterator>
 
+#include "base/percent_encoding.hpp"
 #include "base/text.hpp"
 #include "identity/caller.hpp"
 #include "limiter/envoy_stats.hpp"

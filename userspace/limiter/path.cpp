@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <optional>
 
+#include "base/percent_encoding.hpp"
 #include "base/text.hpp"
 
 namespace headgate {
@@ -12,28 +12,9 @@ namespace {
 
 constexpr std::string_view kAnySlash = "/\\";
 
-std::optional<unsigned char> escape_at_start(std::string_view text) {
-  unsigned char byte = 0;
-  if (text.size() < 3 || text[0] != '%' ||
-      std::from_chars(text.data() + 1, text.data() + 3, byte, 16).ptr != text.data() + 3)
-    return std::nullopt;
-  return byte;
-}
-
-std::string decoded_if(std::string_view text, bool (*wanted)(unsigned char)) {
-  std::string out;
-  while (!text.empty()) {
-    const auto byte = escape_at_start(text);
-    const bool decode = byte && wanted(*byte);
-    out += decode ? static_cast<char>(*byte) : text.front();
-    text.remove_prefix(decode ? 3 : 1);
-  }
-  return out;
-}
-
 // A client has to escape these, so their escapes are no second spelling.
 std::string with_text_decoded(std::string_view path) {
-  return decoded_if(path, [](unsigned char byte) { return byte == ' ' || byte >= 0x80; });
+  return percent_decoded_if(path, [](unsigned char byte) { return byte == ' ' || byte >= 0x80; });
 }
 
 // Decoding at the end of the output undoes any depth of escaping in one pass.
@@ -148,10 +129,6 @@ bool is_plain_path(std::string_view path) {
 }
 
 }  // namespace
-
-std::string percent_decoded(std::string_view text) {
-  return decoded_if(text, [](unsigned char /*byte*/) { return true; });
-}
 
 bool PathReadings::read(std::string_view target) {
   count_ = total_bytes_ = 0;

@@ -61,7 +61,4 @@ class PathPattern {
   bool takes_the_rest_;
 };
 
-// One round of percent-decoding. What is no escape stays.
-std::string percent_decoded(std::string_view text);
-
 }  // namespace headgate

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/percent_encoding.hpp"
 #include "base/text.hpp"
 #include "config/host_pattern.hpp"
 

@@ -96,9 +96,8 @@ void TicketIssuer::issue(const ChargeRequest& request, const ChargeResult& resul
     // A limit that was charged nothing may still learn the real cost.
     if (receipt == 0 && charge.amount != 0) continue;
     // A host that has yet to reload knows only the old name.
-    const auto old = quota_names_ != nullptr
-                         ? quota_names_->stand_in(charge.limit->counter_id, charge.subject)
-                         : std::nullopt;
+    const auto old = quota_names_ != nullptr ? quota_names_->stand_in(*charge.limit, charge.subject)
+                                             : std::nullopt;
     next_.entries.push_back({old ? old->id : charge.limit->counter_id,
                              old ? old->subject : charge.subject, charge.amount, receipt});
   }

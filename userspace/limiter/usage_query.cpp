@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/percent_encoding.hpp"
 #include "base/text.hpp"
 #include "limiter/path.hpp"
 #include "limiter/request_checks.hpp"

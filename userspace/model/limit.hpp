@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -67,7 +69,18 @@ struct Limit {
   OnFailure on_failure = OnFailure::kLocal;
   StatusSet refund;
   std::vector<std::string> tiers;  // empty: all
+  std::string own_tier;            // if it is in a tier's list
 };
+
+// Those whose callers can meet it; empty for all. Limits with one counter_id have none in common.
+inline std::span<const std::string> tiers_reached_by(const Limit& limit) {
+  return limit.own_tier.empty() ? std::span(limit.tiers) : std::span(&limit.own_tier, 1);
+}
+
+// An empty list stands for all.
+inline bool share_a_tier(std::span<const std::string> left, std::span<const std::string> right) {
+  return left.empty() || right.empty() || std::ranges::find_first_of(left, right) != left.end();
+}
 
 // Whether its windows begin at midnight, so that a Calendar applies.
 inline bool turns_at_midnight(const Limit& limit) {

@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "model/limit.hpp"
+
 namespace headgate {
 
 struct CounterName {
@@ -17,7 +19,7 @@ struct CounterName {
 class QuotaNames {
  public:
   // The old one, while it stands in for this one until a fleet switches.
-  [[nodiscard]] virtual std::optional<CounterName> stand_in(std::uint64_t counter_id,
+  [[nodiscard]] virtual std::optional<CounterName> stand_in(const Limit& limit,
                                                             std::string_view subject) const = 0;
   [[nodiscard]] virtual std::vector<CounterName> new_names(std::uint64_t counter_id,
                                                            std::string_view subject) const = 0;

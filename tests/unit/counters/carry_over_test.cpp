@@ -48,6 +48,18 @@ TEST_F(Move, UseInTheFleetSinceThenComesOnTopAndAResetHolds) {
   EXPECT_EQ(host->peek(month, "key:b").remaining, 20);
 }
 
+TEST_F(Move, AResetHoldsThoughTheCallerReturnsAndRedisLosesIt) {
+  const Limit month = monthly(20);
+  restart({});
+  host->charge({on(month, 15)});
+  restart(policy);
+  other->reset({on(month, 0)});
+  other->charge({on(month, 2)});
+  lose_data();
+  other->peek(month);
+  EXPECT_EQ(host->peek(month).remaining, 18);
+}
+
 TEST_F(Move, AResetHoldsThoughRedisLosesIt) {
   const Limit month = monthly(20);
   restart({});
@@ -166,11 +178,13 @@ TEST_P(Backup, ChangesNothingIfItIsDamaged) {
   EXPECT_EQ(fresh.peek(day).remaining, 20);
 }
 
-TEST_F(Move, ABackupNeedsRedisButNotTheRightToScan) {
+TEST_F(Move, ABackupNeedsRedisAndTheRightToScan) {
   const Limit day = daily(20);
   host->charge({on(day, 15)});
-  server->command({"ACL", "SETUSER", "default", "-scan"});
   const std::string bytes = host->counters().export_quotas();
+  server->command({"ACL", "SETUSER", "default", "-scan"});
+  EXPECT_THROW(std::ignore = host->counters().export_quotas(), std::runtime_error);
+  server->command({"ACL", "SETUSER", "default", "+scan"});
   lose_data();
   begin_outage();
   EXPECT_THROW(other->counters().import_quotas(bytes), std::runtime_error);

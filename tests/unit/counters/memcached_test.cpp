@@ -9,6 +9,7 @@
 #include <random>
 #include <thread>
 
+#include "counters/quota_backup.hpp"
 #include "fleet.hpp"
 #include "support/memcached_server.hpp"
 #include "transport/memcached/server_choice.hpp"
@@ -286,14 +287,42 @@ TEST_F(Memcached, AServerThatCannotKeepCountsExactIsRefused) {
 TEST_F(Memcached, QuotasGoThroughABackup) {
   const Limit day = daily(100);
   host->charge({on(day, 30)});
-  other->charge({on(day, 10)});
+  const std::string long_name = "user:" + std::string(200, 'x');
+  for (const std::string subject : {"key:k", "user:a%41&b", "user:a b", long_name.c_str()})
+    other->charge({on(day, 10, subject)});
   const std::string backup = host->counters().export_quotas();
   policy.prefix += "-restored";
   Host restored(policy, clock());
   for (int times = 0; times < 2; ++times) restored.counters().import_quotas(backup);
   EXPECT_EQ(left(day), 60);
+  for (const std::string subject : {"user:a%41&b", "user:a b", long_name.c_str()})
+    EXPECT_EQ(left(day, subject), 90) << "only the other host has seen " << subject;
   server->kill();
   EXPECT_THROW(restored.counters().import_quotas(backup), std::runtime_error);
+}
+
+TEST_F(Memcached, BackupsTakeTurnsAtTheCrawler) {
+  std::vector<ChargeRequest> requests(3000);
+  const Limit day = daily(100);
+  for (std::size_t index = 0; index < requests.size(); ++index)
+    requests[index].charges = {on(day, 1, "key:" + std::to_string(index))};
+  Host(policy, clock()).run_together(requests);
+  std::array<std::size_t, 4> quotas{};
+  std::vector<std::jthread> threads;
+  threads.reserve(quotas.size());
+  for (std::size_t& count : quotas) {
+    threads.emplace_back([&] {
+      read_quota_backup(Host(policy, clock()).counters().export_quotas(),
+                        {.named = [&](std::string_view, const StoredCounter&) { ++count; }});
+    });
+  }
+  threads.clear();
+  for (const std::size_t count : quotas) EXPECT_EQ(count, requests.size());
+}
+
+TEST_F(Memcached, ABackupIsRefusedWhereTheKeysMayNotBeListed) {
+  start("-X");
+  EXPECT_THROW(std::ignore = host->counters().export_quotas(), std::runtime_error);
 }
 
 TEST(ServerChoice, IsEvenIgnoresTheOrderAndMovesOnlyANewServersShare) {

@@ -34,9 +34,9 @@ std::string_view query_parameter(std::string_view query, std::string_view name) 
   return {};
 }
 
-// Most names differ in length or in their last letter, and most that match do so in case too.
+// Most names differ in length, and most that match do so in case too.
 bool is_named(const HttpField& field, std::string_view name) {
-  return field.name.size() == name.size() && (field.name.back() | 0x20) == (name.back() | 0x20) &&
+  return field.name.size() == name.size() &&
          (field.name == name || equal_ignoring_case(field.name, name));
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "api/check/decision_bodies.hpp"
@@ -122,9 +123,28 @@ void HttpRoutes::serve_monitoring(HttpExchange& exchange) {
 
 void HttpRoutes::check(HttpExchange& exchange) {
   if (!require_method(exchange, "POST")) return;
-  worker_.limiter->check(
-      json_.read_check(exchange.request.body),
-      [this, &exchange](const Decision& decision) { answer_check(exchange, decision); });
+  const CheckRequest& request = json_.read_check(exchange.request.body);
+  // A retry with the same id gets the same ticket, and with it the slots.
+  if (!request.request_id.empty()) {
+    return worker_.limiter->check(
+        request, [this, &exchange](const Decision& decision) { answer_check(exchange, decision); });
+  }
+  worker_.limiter->check(request, [this, &exchange](const Decision& decision) {
+    free_slots_if_undelivered(exchange, decision);
+    answer_check(exchange, decision);
+  });
+}
+
+// An asker that has given up never gets the ticket. It may have served the request all the same,
+// so nothing is refunded.
+void HttpRoutes::free_slots_if_undelivered(HttpExchange& exchange, const Decision& decision) const {
+  const auto is_slot = [](const LimitStatus& status) {
+    return status.limit->algorithm == Algorithm::kConcurrency;
+  };
+  if (decision.ticket.empty() || std::ranges::none_of(decision.limits, is_slot)) return;
+  exchange.if_undelivered = [limiter = worker_.limiter, ticket = decision.ticket] {
+    limiter->settle({.ticket = ticket}, [](SettleResult) {});
+  };
 }
 
 void HttpRoutes::answer_check(HttpExchange& exchange, const Decision& decision) {

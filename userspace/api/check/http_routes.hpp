@@ -33,6 +33,7 @@ class HttpRoutes {
   void envoy_json(HttpExchange& exchange);
   void envoy_health(HttpExchange& exchange) const;
 
+  void free_slots_if_undelivered(HttpExchange& exchange, const Decision& decision) const;
   void answer_check(HttpExchange& exchange, const Decision& decision);
   void answer_gateway(HttpExchange& exchange, const Decision& decision, bool as_403);
   void answer_limits(HttpExchange& exchange, const Decision& decision);

@@ -110,7 +110,7 @@ void FallbackStore::recall_quota(const Limit& limit, std::string_view subject) {
   const Counter cached = table.load(table.key_of(subject, limit.counter_id));
   if (cached.state.expires_at > table.now() && is_as_last_shown(cached) &&
       !shared_.backlog.has_pending(subject))
-    shared_.known.update(subject, limit, cached, {}, kFullRank, cached.state.at);
+    shared_.known.update(subject, limit, cached, {}, {}, kFullRank, cached.state.at);
 }
 
 // What is found goes among the known quotas, from where the subject's next call takes it along.

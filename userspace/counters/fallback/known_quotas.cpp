@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "counters/stored_subject.hpp"
+
 namespace headgate {
 namespace {
 
@@ -99,7 +101,8 @@ bool KnownQuotas::has(std::string_view subject, const Limit& limit) const {
 }
 
 bool KnownQuotas::update(std::string_view subject, const Limit& limit, const Counter& counter,
-                         std::span<const CarriedUse> confirmed, Rank rank, Instant at) {
+                         const CounterState& history, std::span<const CarriedUse> confirmed,
+                         Rank rank, Instant at) {
   Shard& shard = shards_[shard_index(subject)];
   const std::lock_guard lock(shard.mutex);
   if (counter.state.expires_at <= at && !shard.entries.contains(subject)) return true;
@@ -111,6 +114,8 @@ bool KnownQuotas::update(std::string_view subject, const Limit& limit, const Cou
   slot.rank = entry.quotas.size() == 1 ? rank : std::max(slot.rank, rank);
   if (quota.counter.state != counter.state || !confirmed.empty()) slot.saved = false;
   quota.counter = counter;
+  quota.reset_at = history.created_at > kCreatedUndated ? history.created_at : Instant();
+  quota.reset_forgotten_at = history.expires_at;
   for (const CarriedUse& use : confirmed) std::erase(quota.carried, use);
   if (quota.carried.empty()) quota.carried.shrink_to_fit();
   note_change(shard, entry);
@@ -165,6 +170,17 @@ std::vector<std::string> KnownQuotas::next_subjects(Cursor& cursor, std::size_t 
   }
   cursor = {};
   return subjects;
+}
+
+void KnownQuotas::for_each_page(
+    std::size_t page_subjects,
+    const std::function<void(const std::vector<std::string>&)>& visit) const {
+  Cursor cursor;
+  for (bool more = true; more;) {
+    const std::vector<std::string> subjects = next_subjects(cursor, page_subjects);
+    visit(subjects);
+    more = subjects.size() == page_subjects;
+  }
 }
 
 std::size_t KnownQuotas::size() const {

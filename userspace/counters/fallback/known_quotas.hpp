@@ -27,7 +27,19 @@ struct KnownQuota {
   Counter counter;
   std::vector<CarriedUse> carried;  // which Redis has yet to confirm
   Instant seen_at;
+  // The last reset, while the store remembers it. It voids use that a host has yet to carry over.
+  Instant reset_at;
+  Instant reset_forgotten_at;
   bool former_use_read = false;
+
+  // Calls `send(counter, origin, as_of)` with all that is written back, in order.
+  void for_each_snapshot(const auto& send) const {
+    using enum CarriedUse::Origin;
+    if (reset_at != Instant() && reset_at < counter.state.at)
+      send(snapshot_of_reset(reset_at, reset_forgotten_at), kRedis, reset_at);
+    send(counter, kRedis, counter.state.at);
+    for (const CarriedUse& use : carried) send(use.counter, use.origin, use.as_of);
+  }
 };
 
 // The quotas that this host would write back if Redis lost them, with their subjects' names, within
@@ -48,10 +60,11 @@ class KnownQuotas {
 
   [[nodiscard]] Quotas find(std::string_view subject) const;
   [[nodiscard]] bool has(std::string_view subject, const Limit& limit) const;
-  // Takes what Redis showed at that instant, having been sent `confirmed`. False if a later value
-  // is known already.
+  // Takes the counter and its history as Redis showed them at that instant, having been sent
+  // `confirmed`. False if a later value is known already.
   bool update(std::string_view subject, const Limit& limit, const Counter& counter,
-              std::span<const CarriedUse> confirmed, Rank rank, Instant at);
+              const CounterState& history, std::span<const CarriedUse> confirmed, Rank rank,
+              Instant at);
   void add_carried(std::string_view subject, const Limit& limit, const CarriedUse& use);
   [[nodiscard]] bool is_former_use_read(std::string_view subject, const Limit& limit) const;
   void note_former_use_read(std::string_view subject, const Limit& limit);
@@ -60,6 +73,8 @@ class KnownQuotas {
 
   // Fewer than asked for only at the end of a round, and then the cursor starts again.
   std::vector<std::string> next_subjects(Cursor& cursor, std::size_t at_most) const;
+  void for_each_page(std::size_t page_subjects,
+                     const std::function<void(const std::vector<std::string>&)>& visit) const;
   [[nodiscard]] std::size_t size() const;
 
   // For the state database. An entry that has gone needs no record: an old value does no harm.

@@ -33,15 +33,6 @@ void update_cache(const ShardedTable& cache, const Limit& limit, std::string_vie
   });
 }
 
-void update_cache_if_older(const ShardedTable& cache, const CounterKey& key, Counter quota) {
-  quota.state.created_at = quota.state.at;  // for is_as_last_shown()
-  cache.with_shard_of(key, [&, now = cache.now()](CounterTable& table) {
-    const CounterState* held = table.find(key);
-    if (held == nullptr || held->at < quota.state.at)
-      table.put(key, quota, table.rank(key), Durability::kNew, now);
-  });
-}
-
 bool find_refusal(const ShardedTable& cache, const ChargeRequest& request, ChargeResult& result) {
   if (request.dry_run || request.reported) return false;
   ShardedTable::Lock lock(cache, request.charges, request.idempotency_key);

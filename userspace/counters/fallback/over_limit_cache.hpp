@@ -20,9 +20,6 @@ enum class CacheUpdate : std::uint8_t { kCharged, kRefused, kRelieved };
 void update_cache(const ShardedTable& cache, const Limit& limit, std::string_view subject,
                   Counter& counter, CacheUpdate update, bool has_pending, Instant at);
 
-// The same for a quota whose limit is not at hand, unless the cache has a later value.
-void update_cache_if_older(const ShardedTable& cache, const CounterKey& key, Counter quota);
-
 // Whether a value of the cache is the store's own, with nothing decided on this host since.
 inline bool is_as_last_shown(const Counter& cached) {
   return cached.state.created_at == cached.state.at;

@@ -7,7 +7,13 @@
 namespace headgate::memcached {
 namespace {
 
-enum class Entry : char { kCounter = 'c', kHistory = 'h', kMarker = 'm' };
+enum class Entry : char {
+  kCounter = 'c',
+  kQuota = 'q',
+  kHistory = 'h',
+  kMarker = 'm',
+  kSubject = 's'
+};
 
 void pack_record_part(std::string& bytes, Entry entry, std::uint64_t id, const Counter& counter) {
   if (counter.state.expires_at == Instant()) return;
@@ -39,7 +45,8 @@ Record& Item::record(std::uint64_t id) {
 std::string pack_item(const Item& item) {
   std::string bytes;
   for (const Record& record : item.records) {
-    pack_record_part(bytes, Entry::kCounter, record.id, record.counter);
+    pack_record_part(bytes, record.is_quota ? Entry::kQuota : Entry::kCounter, record.id,
+                     record.counter);
     pack_record_part(bytes, Entry::kHistory, record.id, record.history);
   }
   for (const Marker& marker : item.markers) {
@@ -54,6 +61,11 @@ std::string pack_item(const Item& item) {
     pack(bytes, static_cast<std::uint16_t>(marker.receipts.size()));
     for (const std::int64_t receipt : marker.receipts) pack_number(bytes, receipt);
   }
+  if (!item.subject.empty()) {
+    pack(bytes, Entry::kSubject);
+    pack<std::uint64_t>(bytes, 0);
+    pack_string(bytes, item.subject);
+  }
   return bytes;
 }
 
@@ -65,9 +77,14 @@ Item parse_item(std::string_view value) {
       const auto id = unpack<std::uint64_t>(value);
       if (entry == Entry::kMarker) {
         item.markers.push_back(unpack_marker(id, value));
-      } else if (entry == Entry::kCounter || entry == Entry::kHistory) {
+      } else if (entry == Entry::kCounter || entry == Entry::kQuota) {
         Record& record = item.record(id);
-        (entry == Entry::kCounter ? record.counter : record.history) = unpack_counter(value);
+        record.counter = unpack_counter(value);
+        record.is_quota = entry == Entry::kQuota;
+      } else if (entry == Entry::kHistory) {
+        item.record(id).history = unpack_counter(value);
+      } else if (entry == Entry::kSubject) {
+        item.subject = unpack_string(value);
       } else {
         return {};
       }

@@ -21,6 +21,7 @@ struct Record {
   // The last snapshot that was written back, or an empty one from when a refund or a reset made the
   // counter end sooner. Its `created_at` is the instant of the last reset, or 0.
   Counter history;
+  bool is_quota = false;
 };
 
 // Shows that a write has been applied, or that a request with an idempotency key was admitted.
@@ -44,6 +45,7 @@ struct Marker {
 struct Item {
   boost::container::small_vector<Record, 2> records;
   std::vector<Marker> markers;
+  std::string subject;  // only where its key is a hash
 
   // Adds an empty one if there is none, which moves the others.
   Record& record(std::uint64_t id);

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,12 +11,17 @@
 
 namespace headgate::memcached {
 
+// Whether a key can hold it as it is.
+bool is_plain_subject(std::string_view subject);
+
 // The names of the items. See docs/internals/formats.md.
 class Keys {
  public:
   explicit Keys(const std::string& prefix) : prefix_(prefix + ":1:") {}
 
   [[nodiscard]] std::string subject(std::string_view subject) const;
+  // Nothing unless it is a subject's key, and empty if that is a hash.
+  [[nodiscard]] std::optional<std::string_view> subject_of_key(std::string_view key) const;
   // It lies on the server of its subject.
   [[nodiscard]] std::string marker(std::string_view subject_key, std::uint64_t id) const;
   [[nodiscard]] std::string ticket(const TicketNumber& ticket) const {

@@ -13,7 +13,7 @@ void replace_use(Counter& counter, const Counter& snapshot, Instant now) {
   const Instant created_at = counter.state.expires_at > now ? counter.state.created_at : now;
   counter = snapshot;
   counter.state.created_at = created_at;
-  if (snapshot.state.used == 0 && snapshot.state.carried == 0) counter.state.expires_at = {};
+  if (!snapshot.state.has_use()) counter.state.expires_at = {};
   counter.changed = true;
 }
 
@@ -74,9 +74,8 @@ bool write_back(Record& record, const Limit* limit, const Counter& snapshot,
     record.history = snapshot;
     record.history.state.expires_at = std::max(history.expires_at, snapshot.state.expires_at);
     // An empty one has the last reset.
-    const bool is_empty = snapshot.state.used == 0 && snapshot.state.carried == 0;
-    record.history.state.created_at =
-        std::max(history.created_at, is_empty ? snapshot.state.created_at : Instant());
+    record.history.state.created_at = std::max(
+        history.created_at, snapshot.state.has_use() ? Instant() : snapshot.state.created_at);
     record.history.changed = true;
   }
   return true;

@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "counters/memcached/item_updater.hpp"
+#include "counters/memcached/memcached_scan.hpp"
 
 namespace headgate::memcached {
 namespace {
@@ -85,21 +86,15 @@ void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer) {
   BackupSession session(shared);
   session.try_every_server();
   const KnownQuotas& known = shared.fallback.known;
-  KnownQuotas::Cursor cursor;
-  for (bool more = true; more;) {
-    const std::vector<std::string> subjects = known.next_subjects(cursor, kPageSubjects);
+  // Memcached first gets what it lacks.
+  known.for_each_page(kPageSubjects, [&session](const std::vector<std::string>& subjects) {
     for (const std::string& subject : subjects) session.verify(subject);
     session.wait();
-    const Instant now = shared.clock.now();
-    for (const std::string& subject : subjects) {
-      for (const KnownQuota& quota : known.find(subject)) {
-        const CounterState& state = quota.counter.state;
-        if (state.expires_at > now && (state.used > 0 || state.carried > 0))
-          writer.add_named(subject, {quota.limit->counter_id, quota.counter});
-      }
-    }
-    more = subjects.size() == kPageSubjects;
-  }
+  });
+  const auto add = [&](std::string_view subject, const StoredSubject& records) {
+    writer.add_quotas_in(subject, records, shared.clock.now());
+  };
+  scan_subjects(shared, {add, kPageTimeout});
 }
 
 void update_counter_names(SharedState& shared,

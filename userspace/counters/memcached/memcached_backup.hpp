@@ -11,7 +11,6 @@
 // These wait, on connections of their own, and throw std::runtime_error if a server is down.
 namespace headgate::memcached {
 
-// Memcached cannot list its items reliably, so these are the quotas that this host has seen.
 void back_up_quotas(SharedState& shared, QuotaBackupWriter& writer);
 void restore_quotas(SharedState& shared, std::string_view bytes,
                     std::optional<Instant> unless_reset_since);

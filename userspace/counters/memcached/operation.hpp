@@ -6,7 +6,7 @@
 
 #include "base/event_loop.hpp"
 #include "counters/fallback/remote_counters.hpp"
-#include "counters/redis/stored_subject.hpp"
+#include "counters/stored_subject.hpp"
 
 namespace headgate::memcached {
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "algorithms/algorithms.hpp"
+#include "counters/memcached/keys.hpp"
 #include "counters/memcached/lost_use.hpp"
 #include "counters/memcached/shared_clock.hpp"
 
@@ -48,10 +49,9 @@ void Transaction::write_back_known() {
   for (const KnownQuota& quota : known_) {
     touch(*quota.limit);
     Record& record = item_.record(quota.limit->counter_id);
-    written_back_ += write_back(record, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
-                                quota.counter.state.at, now_);
-    for (const CarriedUse& use : quota.carried)
-      written_back_ += write_back(record, quota.limit, use.counter, use.origin, use.as_of, now_);
+    quota.for_each_snapshot([&](const Counter& snapshot, CarriedUse::Origin origin, Instant as_of) {
+      written_back_ += write_back(record, quota.limit, snapshot, origin, as_of, now_);
+    });
   }
 }
 
@@ -61,8 +61,14 @@ void Transaction::carry_over_renamed(const Limit& limit) {
     const auto found = std::ranges::find(item_.records, old.id, &Record::id);
     if (old.subject != subject_ || found == item_.records.end()) continue;
     const Counter use = found->counter;
+    const CounterState history = found->history.state;
     Record& record = item_.record(limit.counter_id);
-    if (!old.is_in_use || record.counter.state.expires_at <= now_)
+    // A host may hold the use from before.
+    if (const Instant reset_at = history.created_at; reset_at != Instant()) {
+      write_back(record, &limit, snapshot_of_reset(reset_at, history.expires_at),
+                 CarriedUse::Origin::kRedis, reset_at, now_);
+    }
+    if (old.carries_over(use.state, record.counter.state.expires_at > now_))
       write_back(record, &limit, use, CarriedUse::Origin::kOldName, use.state.at, now_);
   }
 }
@@ -73,6 +79,7 @@ void Transaction::add_marker_copy(std::string_view value) {
 }
 
 Transaction::Touched& Transaction::touch(const Limit& limit) {
+  item_.record(limit.counter_id).is_quota = is_quota(limit);
   for (Touched& touched : touched_) {
     if (touched.limit->counter_id != limit.counter_id) continue;
     touched.limit = &limit;
@@ -111,6 +118,7 @@ void Transaction::apply(Operation& operation) {
       break;
     case Operation::Verb::kVerify:
       if (const StoredCounter* quota = operation.restored) {
+        item_.record(quota->id).is_quota = true;
         written_back_ +=
             write_back(item_.record(quota->id), nullptr, quota->counter,
                        CarriedUse::Origin::kBackup, operation.unless_reset_since, now_);
@@ -205,6 +213,7 @@ bool Transaction::changed() const {
 Transaction::Update Transaction::update() const {
   Update update{.expires_at = now_};
   Item next{item_.records};
+  if (!is_plain_subject(subject_)) next.subject = subject_;
   for (Record& record : next.records) {
     if (record.counter.state.expires_at <= now_) record.counter = {};
     update.expires_at = std::max(
@@ -240,7 +249,7 @@ void Transaction::commit() {
       const Rank rank = rank_of(limit, LiveCounter(limit, record.counter, now_).in_use());
       fallback_.known.update(subject_, limit,
                              record.counter.state.expires_at > now_ ? record.counter : emptied,
-                             confirmed, rank, host_now_);
+                             history, confirmed, rank, host_now_);
     }
     update_cache(fallback_.local.table, limit, subject_, record.counter, touched.update,
                  has_pending, host_now_);

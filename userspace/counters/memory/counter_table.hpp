@@ -72,6 +72,7 @@ class CounterTable {
 
   [[nodiscard]] std::size_t size() const { return size_; }
   [[nodiscard]] std::size_t bytes() const;
+  [[nodiscard]] bool is_nearly_full() const { return bytes() > max_bytes_ / 8 * 7; }
   [[nodiscard]] std::uint64_t evictions() const { return evictions_; }
 
  private:

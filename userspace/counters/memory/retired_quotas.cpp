@@ -52,21 +52,27 @@ std::vector<RetiredQuotas::OldCounter> RetiredQuotas::old_counters(const Limit& 
   if (!any()) return counters;
   const std::shared_lock lock(mutex_);
   for (const QuotaRename& rename : renames_) {
-    if (rename.to.covers(limit.counter_id, subject)) {
-      counters.push_back({rename.from.counter_id, std::string(rename.from.subject_for(subject)),
-                          rename.from_is_in_use});
+    if (!rename.to.covers(limit.counter_id, subject)) continue;
+    // Each tier has a rename of its own.
+    auto old = std::ranges::find_if(
+        counters, [&](const OldCounter& it) { return rename.from.covers(it.id, it.subject); });
+    if (old == counters.end()) {
+      old = counters.insert(old,
+                            {rename.from.counter_id, std::string(rename.from.subject_for(subject)),
+                             rename.from_is_in_use});
     }
+    old->switch_at = std::max(old->switch_at, rename.switch_at);
   }
   return counters;
 }
 
-std::optional<CounterName> RetiredQuotas::stand_in(std::uint64_t counter_id,
+std::optional<CounterName> RetiredQuotas::stand_in(const Limit& limit,
                                                    std::string_view subject) const {
   if (!any()) return std::nullopt;
   const std::shared_lock lock(mutex_);
   for (const QuotaRename& rename : renames_) {
-    if (rename.to.covers(counter_id, subject) && !rename.from_is_in_use &&
-        rename.switch_at > table_.now())
+    if (rename.to.covers(limit.counter_id, subject) && rename.may_stand_in &&
+        share_a_tier(rename.tiers, tiers_reached_by(limit)) && rename.switch_at > table_.now())
       return {{rename.from.counter_id, std::string(rename.from.subject_for(subject))}};
   }
   return std::nullopt;
@@ -138,12 +144,20 @@ void RetiredQuotas::carry_over_own(std::uint64_t counter_id, std::string_view su
   table_.with_shard_of(old_key, [&](CounterTable& table) { table.erase(old_key); });
 }
 
-// A counter that another limit goes on using is copied, so only into one that has yet to start.
+// A counter that another limit goes on using is copied, so only into one that has not
+// changed since.
 void RetiredQuotas::carry_over_renamed(const CounterKey& key, const OldCounter& old,
                                        const UseFound& also) const {
   const CounterKey old_key = table_.key_of(old.subject, old.id);
   const Found found = find_live(old_key);
-  if (!found || (old.is_in_use && (find_live(key) || find_live(key_of_reset(key))))) return;
+  if (!found) return;
+  if (old.is_in_use) {
+    const Instant changed_at =
+        std::max(find_live(key).counter.state.at, find_live(key_of_reset(key)).counter.state.at);
+    if (changed_at >= found.counter.state.at ||
+        !old.carries_over(found.counter.state, changed_at != Instant()))
+      return;
+  }
   table_.raise(key, found.counter, found.rank);
   if (also) also({found.counter, CarriedUse::Origin::kOldName, found.counter.state.at});
   if (!old.is_in_use)

@@ -34,12 +34,18 @@ class RetiredQuotas final : public QuotaNames {
   struct OldCounter {
     std::uint64_t id = 0;
     std::string subject;
-    bool is_in_use = false;
+    bool is_in_use = false;  // by another limit, since `switch_at`
+    Instant switch_at;
+
+    // What the other limit has charged since cannot be told apart, so then it is only a start.
+    [[nodiscard]] bool carries_over(const CounterState& use, bool has_started) const {
+      return !is_in_use || !has_started || use.at <= switch_at;
+    }
   };
   void set_renames(std::vector<QuotaRename> renames);
   [[nodiscard]] std::vector<OldCounter> old_counters(const Limit& limit,
                                                      std::string_view subject) const;
-  [[nodiscard]] std::optional<CounterName> stand_in(std::uint64_t counter_id,
+  [[nodiscard]] std::optional<CounterName> stand_in(const Limit& limit,
                                                     std::string_view subject) const override;
   [[nodiscard]] std::vector<CounterName> new_names(std::uint64_t counter_id,
                                                    std::string_view subject) const override;

@@ -40,7 +40,7 @@ void MovedQuotasReader::read_next() {
     waiting_ = false;
     if (reply.elements.empty() || shared_.fallback.health.suspended()) return;
     try {
-      load_hashed_quotas(reply.elements.front().text, shared_.fallback.local);
+      restore_hashed_quotas(reply.elements.front().text, shared_.fallback.local, std::nullopt);
     } catch (const std::runtime_error& error) {
       spdlog::warn("skipped some quotas that a host brought into the fleet: {}", error.what());
     }

@@ -1,7 +1,5 @@
 #include "counters/redis/redis_backup.hpp"
 
-#include <spdlog/spdlog.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -13,23 +11,20 @@
 
 #include "base/event_loop.hpp"
 #include "base/text.hpp"
-#include "counters/fallback/over_limit_cache.hpp"
 #include "counters/redis/batcher.hpp"
 #include "counters/redis/moved_quotas.hpp"
+#include "counters/redis/redis_scan.hpp"
 #include "model/counter_store.hpp"
 
 namespace headgate {
 namespace {
 
 constexpr Micros kBackupTimeout = std::chrono::seconds(5);
-// A start, a reload or a stop waits for these.
+// A start or a reload waits for this.
 constexpr Micros kShortTimeout = std::chrono::seconds(1);
-constexpr Micros kLongestCopyToHost = std::chrono::seconds(2);
 constexpr std::size_t kSubjectsPerPage = 128;
 // A thread that decides loads one in a fraction of a millisecond.
 constexpr std::size_t kMovedPartBytes = std::size_t{64} << 10;
-
-using SubjectVisitor = std::function<void(const std::string& subject, const StoredSubject&)>;
 
 // A connection whose calls the calling thread waits for.
 class BackupConnection {
@@ -46,24 +41,10 @@ class BackupConnection {
     });
   }
 
-  [[nodiscard]] redis::Client& client() { return batcher_.client(); }
-
-  // Returns an error of Redis's own, and throws on the others.
-  redis::Reply command(std::uint16_t slot, std::vector<std::string> words) {
-    redis::Reply answer;
-    client().command_at_slot(slot, std::move(words), timeout_, [&](redis::Reply reply) {
-      answer = std::move(reply);
-      loop_.stop();
-    });
-    loop_.run();
-    if (answer.kind > redis::Reply::Kind::kError) throw std::runtime_error(answer.text);
-    return answer;
-  }
-
   // Of a command whose second word is its key. Throws on any error.
   redis::Reply require(std::vector<std::string> words) {
     const std::uint16_t slot = shared_.keys.slot_of_key(words.at(1));
-    redis::Reply answer = command(slot, std::move(words));
+    redis::Reply answer = await_reply(loop_, batcher_.client(), slot, std::move(words), timeout_);
     if (answer.failed()) throw std::runtime_error(printable(answer.text));
     return answer;
   }
@@ -76,24 +57,6 @@ class BackupConnection {
     CountersHealth health;
     shared_.fallback.health.report(health);
     throw std::runtime_error("Redis is away: " + printable(health.failure));
-  }
-
-  void read_subjects(const std::vector<std::string>& subjects, const SubjectVisitor& visit) {
-    std::size_t unanswered = subjects.size();
-    std::string failure;
-    for (const std::string& subject : subjects) {
-      const std::string key = shared_.keys.subject(subject);
-      client().command(key, {"GET", key}, timeout_, [&](const redis::Reply& reply) {
-        if (reply.failed()) {
-          failure = reply.text;
-        } else {
-          visit(subject, parse_stored_subject(reply.text));
-        }
-        if (--unanswered == 0) loop_.stop();
-      });
-    }
-    if (unanswered > 0) loop_.run();
-    if (!failure.empty()) throw std::runtime_error(printable(failure));
   }
 
  private:
@@ -121,31 +84,6 @@ class BackupConnection {
   EventLoop loop_;
   Batcher batcher_;
 };
-
-// False if this user may not SCAN, or the deadline has come.
-bool read_all_subjects(BackupConnection& connection, const RedisKeys& keys,
-                       const SubjectVisitor& visit, Deadline deadline = Deadline::max()) {
-  std::string pattern;
-  for (const char letter : keys.subject_prefix()) pattern.append({'\\', letter});
-  pattern += '*';
-  for (const std::uint16_t slot : connection.client().slots_of_primaries()) {
-    std::string cursor = "0";
-    do {
-      const redis::Reply page =
-          connection.command(slot, {"SCAN", cursor, "MATCH", pattern, "COUNT", "1000"});
-      if (page.is_error("NOPERM") || std::chrono::steady_clock::now() > deadline) return false;
-      if (page.elements.size() != 2)
-        throw std::runtime_error("Redis did not list its keys: " + printable(page.text));
-      cursor = page.elements[0].text;
-      std::vector<std::string> subjects;
-      for (const redis::Reply& key : page.elements[1].elements) {
-        if (auto subject = keys.subject_of_key(key.text)) subjects.push_back(*std::move(subject));
-      }
-      connection.read_subjects(subjects, visit);
-    } while (cursor != "0");
-  }
-  return true;
-}
 
 // The secrets go first, so that each part is of use as soon as it has been read. False if all
 // of them have ended.
@@ -185,26 +123,6 @@ void share_quotas_of_memory_store(RedisState& shared) {
   push_moved_quotas(connection, shared, std::move(writer).finish(), std::nullopt);
 }
 
-void copy_redis_quotas_to_host(RedisState& shared) {
-  const Deadline deadline = std::chrono::steady_clock::now() + kLongestCopyToHost;
-  BackupConnection connection(shared, kShortTimeout);
-  const auto copy = [&shared](const std::string& subject, const StoredSubject& records) {
-    if (shared.fallback.backlog.has_pending(subject)) return;
-    const ShardedTable& table = shared.fallback.local.table;
-    // Each may be a history, whose `created_at` is its quota's last reset.
-    for (const StoredCounter& record : records) {
-      shared.fallback.local.retired.note_reset(record.id - history_id(0), subject,
-                                               record.counter.state.created_at);
-    }
-    for (const StoredCounter& quota : emptied_quotas_in(records, table.now()))
-      update_cache_if_older(table, table.key_of(subject, quota.id), quota.counter);
-    for (const StoredCounter& quota : quotas_in(records, subject, table.now()))
-      update_cache_if_older(table, table.key_of(subject, quota.id), quota.counter);
-  };
-  if (!read_all_subjects(connection, shared.keys, copy, deadline))
-    spdlog::info("saved only some of the quotas that other hosts have seen");
-}
-
 void update_counter_names(RedisState& shared,
                           const std::function<std::string(std::string_view)>& update) {
   BackupConnection connection(
@@ -217,29 +135,17 @@ void update_counter_names(RedisState& shared,
 
 void back_up_redis_quotas(RedisState& shared, QuotaBackupWriter& writer) {
   BackupConnection connection(shared);
-  const auto for_each_page_of_known = [&shared](const auto& visit) {
-    KnownQuotas::Cursor cursor;
-    for (bool more = true; more;) {
-      const std::vector<std::string> subjects =
-          shared.fallback.known.next_subjects(cursor, kSubjectsPerPage);
-      visit(subjects);
-      more = subjects.size() == kSubjectsPerPage;
-    }
-  };
+  const KnownQuotas& known = shared.fallback.known;
   // Redis first gets what it lacks.
-  for_each_page_of_known([&connection](const std::vector<std::string>& subjects) {
+  known.for_each_page(kSubjectsPerPage, [&connection](const std::vector<std::string>& subjects) {
     connection.run_all(subjects.size(), [&subjects](std::size_t index) {
       return RedisOperation{.verb = RedisOperation::Verb::kVerify, .subject = subjects[index]};
     });
   });
-  const auto add = [&](const std::string& subject, const StoredSubject& records) {
-    for (const StoredCounter& quota : quotas_in(records, subject, shared.fallback.local.now()))
-      writer.add_named(subject, quota);
+  const auto add = [&](std::string_view subject, const StoredSubject& records) {
+    writer.add_quotas_in(subject, records, shared.fallback.local.now());
   };
-  if (read_all_subjects(connection, shared.keys, add)) return;
-  spdlog::warn("the backup has only the quotas that this host knows: give its Redis user +scan");
-  for_each_page_of_known(
-      [&](const std::vector<std::string>& subjects) { connection.read_subjects(subjects, add); });
+  scan_subjects(shared, {add, kBackupTimeout});
 }
 
 void restore_redis_quotas(RedisState& shared, std::string_view bytes,

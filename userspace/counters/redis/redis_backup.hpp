@@ -17,8 +17,6 @@ void restore_redis_quotas(RedisState& shared, std::string_view bytes,
                           std::optional<Instant> unless_reset_since);
 // Likewise those that this host has brought from its memory store.
 void share_quotas_of_memory_store(RedisState& shared);
-// Into its last known values, as many as Redis gives in two seconds.
-void copy_redis_quotas_to_host(RedisState& shared);
 
 // Replaces the fleet's CounterNames, which are empty at first, with what `update` makes of them.
 void update_counter_names(RedisState& shared,

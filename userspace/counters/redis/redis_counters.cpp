@@ -11,7 +11,7 @@
 #include "counters/redis/batcher.hpp"
 #include "counters/redis/eviction_policy.hpp"
 #include "counters/redis/moved_quotas.hpp"
-#include "counters/redis/stored_subject.hpp"
+#include "counters/stored_subject.hpp"
 
 namespace headgate {
 namespace {
@@ -24,6 +24,11 @@ bool has_ticket_bit(std::string_view bitmap, const TicketNumber& ticket) {
   const std::uint64_t index = ticket.serial % RedisKeys::kTicketsPerBitmap;
   const std::size_t place = sizeof(double) + index / 8;
   return place < bitmap.size() && (static_cast<unsigned char>(bitmap[place]) >> index % 8 & 1) != 0;
+}
+
+const Counter* counter_in(const StoredSubject& records, std::uint64_t id) {
+  const auto found = std::ranges::find(records, id, &StoredCounter::id);
+  return found != records.end() ? &found->counter : nullptr;
 }
 
 Micros time_left(Deadline deadline) {
@@ -102,7 +107,7 @@ class RedisCounters final : public RemoteCounters {
   struct FormerCounter {
     const Charge* charge = nullptr;
     std::string subject;
-    std::optional<std::uint64_t> old_id;  // of a renamed quota; otherwise it is release 0.1.0's
+    std::optional<RetiredQuotas::OldCounter> renamed;  // otherwise it is release 0.1.0's
   };
   [[nodiscard]] std::vector<FormerCounter> unread_former_counters(
       const ChargeRequest& request) const;
@@ -172,8 +177,8 @@ std::vector<RedisCounters::FormerCounter> RedisCounters::unread_former_counters(
         fallback.known.is_former_use_read(charge.subject, *charge.limit))
       continue;
     if (!charge.former_subject.empty()) formers.push_back({&charge, charge.former_subject});
-    for (auto& old : fallback.local.retired.old_counters(*charge.limit, charge.subject))
-      formers.push_back({&charge, std::move(old.subject), old.id});
+    for (const auto& old : fallback.local.retired.old_counters(*charge.limit, charge.subject))
+      formers.push_back({&charge, old.subject, old});
   }
   return formers;
 }
@@ -181,15 +186,23 @@ std::vector<RedisCounters::FormerCounter> RedisCounters::unread_former_counters(
 void RedisCounters::take_former_use(const FormerCounter& former, std::string_view value) {
   const Charge& charge = *former.charge;
   const StoredSubject records = parse_stored_subject(value);
-  const Counter* use = nullptr;
-  if (!former.old_id) {
-    use = former_use_in(records, charge.limit->counter_id);
-  } else if (const auto old = std::ranges::find(records, *former.old_id, &StoredCounter::id);
-             old != records.end()) {
-    use = &old->counter;
+  const auto live = [now = shared_.clock.now()](const Counter* use) {
+    return use != nullptr && use->state.expires_at > now;
+  };
+  const auto& renamed = former.renamed;
+  const std::uint64_t id = charge.limit->counter_id;
+  // A host may hold the use from before the old name's last reset.
+  if (const Counter* history = renamed ? counter_in(records, history_id(renamed->id)) : nullptr;
+      live(history) && history->state.created_at > kCreatedUndated) {
+    const Instant reset_at = history->state.created_at;
+    shared_.fallback.known.add_carried(charge.subject, *charge.limit,
+                                       {snapshot_of_reset(reset_at, history->state.expires_at),
+                                        CarriedUse::Origin::kRedis, reset_at});
   }
-  if (use == nullptr || use->state.expires_at <= shared_.clock.now()) return;
-  const auto origin = former.old_id ? CarriedUse::Origin::kOldName : CarriedUse::Origin::kRedis;
+  const Counter* use = renamed ? counter_in(records, renamed->id) : former_use_in(records, id);
+  if (!live(use) || (renamed && !renamed->carries_over(use->state, live(counter_in(records, id)))))
+    return;
+  const auto origin = renamed ? CarriedUse::Origin::kOldName : CarriedUse::Origin::kRedis;
   shared_.fallback.known.add_carried(charge.subject, *charge.limit, {*use, origin, use->state.at});
 }
 

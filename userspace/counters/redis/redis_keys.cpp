@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <iterator>
 
+#include "base/percent_encoding.hpp"
 #include "transport/redis/client.hpp"
 
 namespace headgate {
@@ -40,16 +40,7 @@ std::string RedisKeys::subject(std::string_view subject) const {
 std::optional<std::string> RedisKeys::subject_of_key(std::string_view key) const {
   const std::string start = subject_prefix();
   if (!key.starts_with(start) || !key.ends_with('}')) return std::nullopt;
-  std::string subject;
-  for (std::size_t at = start.size(); at + 1 < key.size(); ++at) {
-    auto byte = static_cast<unsigned char>(key[at]);
-    if (key[at] == '%' && at + 3 < key.size()) {
-      std::from_chars(&key[at + 1], &key[at + 3], byte, 16);
-      at += 2;
-    }
-    subject += static_cast<char>(byte);
-  }
-  return subject;
+  return percent_decoded(key.substr(start.size(), key.size() - start.size() - 1));
 }
 
 std::string RedisKeys::ticket_bitmap(const TicketNumber& ticket) const {

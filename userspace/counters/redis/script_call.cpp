@@ -229,11 +229,9 @@ void ScriptCall::pack_snapshot(std::string& bytes, const Subject& subject, std::
 
 void ScriptCall::pack_known_snapshots(std::string& bytes, const Subject& subject) {
   for (const KnownQuota& quota : subject.known) {
-    const std::uint64_t id = quota.limit->counter_id;
-    pack_snapshot(bytes, subject, id, quota.limit, quota.counter, CarriedUse::Origin::kRedis,
-                  quota.counter.state.at);
-    for (const CarriedUse& use : quota.carried)
-      pack_snapshot(bytes, subject, id, quota.limit, use.counter, use.origin, use.as_of);
+    quota.for_each_snapshot([&](const Counter& snapshot, CarriedUse::Origin origin, Instant as_of) {
+      pack_snapshot(bytes, subject, quota.limit->counter_id, quota.limit, snapshot, origin, as_of);
+    });
   }
 }
 

@@ -14,7 +14,7 @@
 
 #include "counters/fallback/over_limit_cache.hpp"
 #include "counters/redis/redis_state.hpp"
-#include "counters/redis/stored_subject.hpp"
+#include "counters/stored_subject.hpp"
 #include "model/counter_store.hpp"
 #include "transport/redis/client.hpp"
 

@@ -139,8 +139,8 @@ void ScriptCall::update_caches(Subject& subject, RedisState& shared, Instant now
       }
       const Counter snapshot = subject.snapshot_of(loaded, now);
       const Rank rank = rank_of(limit, LiveCounter(limit, loaded.counter, now).in_use());
-      const bool is_latest =
-          shared.fallback.known.update(subject.name, limit, snapshot, confirmed, rank, now);
+      const bool is_latest = shared.fallback.known.update(
+          subject.name, limit, snapshot, subject.history_of(limit, now), confirmed, rank, now);
       if (!is_latest && loaded.update == CacheUpdate::kCharged) continue;
     }
     update_cache(shared.fallback.local.table, limit, subject.name, loaded.counter, loaded.update,

@@ -68,6 +68,9 @@ class HttpExchange {
  public:
   HttpRequest request;
   HttpResponse response;
+  // May be set before finish(). It is called if the client turns out to have hung up before the
+  // response reached it.
+  std::function<void()> if_undelivered;
 
   // For a handler that wants to free a large body early. It empties `request.body`.
   virtual std::string take_body() = 0;

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
+#include <linux/sockios.h>
 #include <spdlog/spdlog.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <atomic>
@@ -123,6 +125,7 @@ class Connection final : public HttpExchange {
         return timed_out_ ? refuse_as_late() : receive();
       case Progress::kExpectContinue:
         output_ = "HTTP/1.1 100 Continue\r\n\r\n";
+        if_undelivered = nullptr;
         return send_from(0);
       case Progress::kLast:
       case Progress::kComplete:
@@ -200,12 +203,35 @@ class Connection final : public HttpExchange {
     } else if (error == asio::error::eof && phase_ == Phase::kReceiving) {
       refuse(400, "malformed_request", "The connection ended in the middle of the request.");
     } else {
-      destroy();
+      end_after_hang_up();
     }
+  }
+
+  // A client may have closed only its own direction, and still read. If it has closed both before
+  // the response came, its kernel resets the connection and never acknowledges those bytes.
+  void end_after_hang_up() {
+    int unacknowledged_bytes = 0;
+    if (if_undelivered) ::ioctl(socket(), SIOCOUTQ, &unacknowledged_bytes);
+    if (unacknowledged_bytes == 0) return destroy();
+    enter(Phase::kLingering, kLingerSweeps);
+    ::shutdown(socket(), SHUT_WR);
+    socket_.async_wait(Socket::wait_error, [this](AsioError) {
+      int error = 0;
+      socklen_t size = sizeof error;
+      ::getsockopt(socket(), SOL_SOCKET, SO_ERROR, &error, &size);
+      error != 0 ? end_undelivered() : destroy();
+    });
+  }
+
+  void end_undelivered() {
+    const std::function<void()> tell = std::move(if_undelivered);
+    destroy();
+    if (tell) tell();
   }
 
   void call_handler() {
     phase_ = Phase::kAwaitingAnswer;
+    if_undelivered = nullptr;
     try {
       group_.worker.handle(*this);
     } catch (const std::exception& failure) {
@@ -220,6 +246,7 @@ class Connection final : public HttpExchange {
 
   void refuse(int status, std::string_view error, std::string_view detail) {
     closing_ = true;
+    if_undelivered = nullptr;
     request.method = {};
     response.set_problem(status, error, detail);
     send_response();
@@ -254,7 +281,7 @@ class Connection final : public HttpExchange {
     enter(Phase::kSending, kTransferSweeps);
     const auto buffer = asio::buffer(std::as_const(output_)) + offset;
     auto done = [this, offset](AsioError error, std::size_t bytes) {
-      error ? destroy() : on_sent(offset + bytes);
+      error ? end_undelivered() : on_sent(offset + bytes);
     };
     tls_ ? tls_->async_write_some(buffer, done) : socket_.async_write_some(buffer, done);
   }
@@ -274,7 +301,7 @@ class Connection final : public HttpExchange {
   // Closing with bytes unread would reset the connection, and the client could lose the answer.
   void linger() {
     socket_.async_read_some(asio::buffer(output_), [this](AsioError error, std::size_t /*bytes*/) {
-      error ? destroy() : linger();
+      error ? end_after_hang_up() : linger();
     });
   }
 

@@ -39,6 +39,8 @@ class Commands {
   using Seconds = std::chrono::seconds;
 
   void get(std::string_view key) { add_line("mg ", key, " v c"); }
+  // Without counting as a use, which would keep the item from being evicted.
+  void peek(std::string_view key) { add_line("mg ", key, " v u"); }
   void set(std::string_view key, std::string_view value, Seconds life) {
     store(key, value, life, "");
   }

@@ -1,4 +1,4 @@
-#include "counters/redis/stored_subject.hpp"
+#include "counters/stored_subject.hpp"
 
 #include <algorithm>
 
@@ -40,7 +40,7 @@ StoredSubject quotas_in(const StoredSubject& records, std::string_view subject, 
     const bool is_history = std::ranges::any_of(
         records, [&](const StoredCounter& other) { return history_id(other.id) == record.id; });
     if (is_history || state.expires_at <= now || state.created_at == kCreatedAsNoQuota ||
-        (state.used == 0 && state.carried == 0))
+        !state.has_use())
       continue;
     quotas.push_back(record);
     if (is_of_first_release(record) && subject.starts_with(kFormerSubjectPrefix))
@@ -53,7 +53,7 @@ StoredSubject emptied_quotas_in(const StoredSubject& records, Instant now) {
   StoredSubject quotas;
   for (const StoredCounter& record : records) {
     const CounterState& state = record.counter.state;
-    if (state.expires_at > now && state.used == 0 && state.carried == 0)
+    if (state.expires_at > now && !state.has_use())
       quotas.push_back({record.id - history_id(0), {.state{.at = state.at}}});
   }
   return quotas;

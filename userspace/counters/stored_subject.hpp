@@ -1,13 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include <boost/container/small_vector.hpp>
 
 #include "algorithms/live_counter.hpp"
 
-// The value of a subject's key in Redis, as records.lua writes it.
+// The value of a subject's key in Redis, as records.lua writes it. A scan of Memcached gives its
+// items in this form too.
 namespace headgate {
 
 struct StoredCounter {
@@ -15,6 +17,14 @@ struct StoredCounter {
   Counter counter;
 };
 using StoredSubject = boost::container::small_vector<StoredCounter, 2>;
+
+// How a remote store is read whole.
+struct SubjectScan {
+  std::function<void(std::string_view subject, const StoredSubject&)> visit;
+  Micros timeout{};  // for each answer
+  // Asked between pages.
+  std::function<bool()> goes_on = [] { return true; };
+};
 
 // What `created_at` holds when it is no instant. Release 0.1.0 wrote at most kMaxUsed there.
 inline constexpr Instant kCreatedAsNoQuota{Micros(kMaxUsed + 1)};
