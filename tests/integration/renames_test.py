@@ -3,7 +3,7 @@
 import pytest
 
 import needs
-from fleet import YEARLY, store_section
+from fleet import YEARLY, store_section, used
 from memcached_server import MemcachedServer
 from redis_servers import RedisServer
 
@@ -130,6 +130,15 @@ def test_a_new_host_shares_the_count_after_a_rollback(start_daemon, store, what)
         reload_with(old, config)
     new = start_daemon(after)
     assert [remaining_after(it, 1) for it in (new, old, new, old)] == [7, 6, 5, 4]
+
+
+def test_usage_shows_another_tiers_use_after_their_names_are_merged(start_daemon, store):
+    daemon = start_daemon(store + tiers(quota(name="a"), pro=quota(99, name="b")))
+    daemon.check(user="ann", tier="pro", cost=7)
+    reload_with(daemon, store + tiers(quota(name="m"), pro=quota(99, name="m")))
+    assert used(daemon, "user:ann") == {"m": 7}
+    daemon.cli("reset", "user:ann")
+    assert daemon.check(user="ann", tier="pro").json["remaining"] == 98
 
 
 def ticket_from(daemon):

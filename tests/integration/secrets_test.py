@@ -82,11 +82,16 @@ def test_a_secret_in_the_configuration(make_daemon, secret):
         assert_refused_without(make_daemon(config).cli("validate", check=False), secret)
 
 
-@pytest.mark.parametrize("secret", [*SECRETS[:2], JWT])
-def test_a_generated_secret_as_the_name_of_a_list(make_daemon, secret):
+@pytest.mark.parametrize("secret", [*SECRETS, JWT, "ab3K/x9Qz/P0mw/Tt7L/u2Vn", "Tr0ub4dor.x9"])
+def test_a_secret_as_the_name_of_a_file(make_daemon, secret):
+    token = f"{{name: t, file: {secret}, may: [read]}}"
     for config in [
         f"edge: {{deny: ['file:{secret}'], networks: []}}",
         f"clients: {{proxies: ['file:{secret}']}}",
+        f"api: {{token_file: [{secret}]}}",
+        f"admin: {{listen: '127.0.0.1:1', tokens: [{token}]}}",
+        f"webhooks: [{{url: 'https://example.com', secret_file: {secret}}}]",
+        f"store: {{url: 'rediss://db', ca_file: {secret}}}",
     ]:
         assert_refused_without(make_daemon(config).cli("validate", check=False), secret)
 

@@ -190,6 +190,13 @@ end
 
 -- Returns the leases, and by how much they are less; nothing if the receipt names none.
 local function with_lease_shortened(leases, receipt, amount)
+  if receipt < 0 then -- see receipt_of_first_slot_since()
+    for position = 1, #leases, LEASE_BYTES do
+      local ends_at = unpack_bytes(LEASE, leases, position)
+      if ends_at >= -receipt then return with_lease_shortened(leases, ends_at, amount) end
+    end
+    return
+  end
   -- Most settlements are of recent charges.
   for position = #leases - LEASE_BYTES + 1, 1, -LEASE_BYTES do
     local ends_at, held = unpack_bytes(LEASE, leases, position)

@@ -1,6 +1,7 @@
 #include "algorithms/live_counter.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "algorithms/window_end.hpp"
 
@@ -216,7 +217,7 @@ void LiveCounter::refund(std::int64_t receipt, std::int64_t amount) {
     }
     case Algorithm::kSlidingLog:
     case Algorithm::kConcurrency:
-      if (!shorten_lease(charged_until, amount)) return;
+      if (!shorten_lease(receipt, amount)) return;
       break;
   }
   write();
@@ -244,10 +245,11 @@ Instant LiveCounter::add_lease(std::int64_t amount) {
   return ends_at;
 }
 
-bool LiveCounter::shorten_lease(Instant ends_at, std::int64_t amount) {
+bool LiveCounter::shorten_lease(std::int64_t receipt, std::int64_t amount) {
+  const Instant ends_at = instant_of_receipt(std::abs(receipt));
   std::vector<Lease>& leases = counter_->leases;
   const auto lease = std::ranges::lower_bound(leases, ends_at, {}, &Lease::ends_at);
-  if (lease == leases.end() || lease->ends_at != ends_at ||
+  if (lease == leases.end() || (receipt >= 0 && lease->ends_at != ends_at) ||
       lease - leases.begin() < static_cast<std::ptrdiff_t>(first_lease_))
     return false;
   amount = std::min(amount, lease->amount);

@@ -7,7 +7,7 @@
 #include "base/time.hpp"
 #include "model/limit.hpp"
 
-// The arithmetic of every algorithm. store/counters/redis/algorithms.lua repeats the part that
+// The arithmetic of every algorithm. algorithms.lua repeats the part that
 // changes a counter, and the two must agree to the last digit.
 namespace headgate {
 
@@ -56,6 +56,11 @@ inline bool is_quota(const Limit& limit) {
          limit.algorithm != Algorithm::kConcurrency;
 }
 
+// For a slot whose receipt was lost. It names the first that was taken from that instant on.
+inline std::int64_t receipt_of_first_slot_since(const Limit& limit, Instant at) {
+  return -(at + limit.period.length).time_since_epoch().count();
+}
+
 // A counter as it stands at one instant under one limit. Only take() and refund() change the
 // counter, except that the constructor pulls back one that lies a period or more in the future,
 // and moves the end of a fixed window to where the limit has it.
@@ -86,7 +91,7 @@ class LiveCounter {
 
   void drop_ended_leases();
   Instant add_lease(std::int64_t amount);
-  bool shorten_lease(Instant ends_at, std::int64_t amount);
+  bool shorten_lease(std::int64_t receipt, std::int64_t amount);
   [[nodiscard]] Instant empty_at() const;
   void write();
   void write_bucket(std::int64_t change);

@@ -47,10 +47,16 @@ void require_text(std::string_view bytes, const std::string& file_name) {
 
 }  // namespace
 
+bool has_file_extension(std::string_view name) {
+  constexpr std::size_t kMaxBytes = 8;  // a JWT has dots too
+  name = name.substr(0, name.find('.', name.find_last_not_of(".0123456789") + 1));
+  const std::size_t dot = name.find_last_not_of("abcdefghijklmnopqrstuvwxyz");
+  return dot != std::string_view::npos && name[dot] == '.' && dot + 1 < name.size() &&
+         name.size() - dot - 1 <= kMaxBytes;
+}
+
 std::string mask_secret_name(const std::filesystem::path& path) {
-  // The last part of a JWT is longer.
-  constexpr std::size_t kLongestExtension = 9;
-  if (path.has_extension() && path.extension().native().size() <= kLongestExtension) return path;
+  if (has_file_extension(path.native())) return path;
   // A key may hold slashes, so all that follows the last real folder is judged.
   std::filesystem::path folder = path.parent_path();
   std::error_code error;

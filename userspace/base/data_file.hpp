@@ -23,6 +23,8 @@ struct DataFile {
 // A private copy, because a mapping would fault when somebody truncates the file. Throws
 // InputError, also if the file changes meanwhile.
 DataFile read_from_disk(const std::filesystem::path& path);
+// A short word after the last dot, or before numbers as in access.log.1.
+bool has_file_extension(std::string_view name);
 // For the message that it cannot be read: a name without an extension may be a misplaced key.
 std::string mask_secret_name(const std::filesystem::path& path);
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 
+#include "base/data_file.hpp"
 #include "base/text.hpp"
 
 namespace headgate::config {
@@ -76,8 +77,6 @@ void conceal_named_values(std::string_view text, std::string& shown) {
   constexpr auto kSecretNames = std::to_array<std::string_view>(
       {"password", "passwd", "pass", "passphrase", "pwd", "auth", "authorization", "token",
        "secret", "secrets", "credentials", "_key", "apikey", "keys"});
-  constexpr auto kFileNames =
-      std::to_array<std::string_view>({"password_file", "token_file", "key"});
   const std::string lower = lowercase(text);
   for (const std::string_view marker : {"-----begin", "requirepass ", "bearer "}) {
     if (const std::size_t found = lower.find(marker); found != std::string::npos)
@@ -89,9 +88,9 @@ void conceal_named_values(std::string_view text, std::string& shown) {
     const auto ends_name = [&](std::string_view end) { return name.ends_with(end); };
     if (std::ranges::any_of(kSecretNames, ends_name))
       return conceal_span(shown, sign + 1, text.size());
-    if (!std::ranges::any_of(kFileNames, ends_name)) continue;
-    const std::size_t start = std::min(text.find_first_not_of(" \"'", sign + 1), text.size());
-    const std::string_view value = text.substr(start, text.find_first_of(",}\"'", start) - start);
+    if (!ends_name("file") && !ends_name("key")) continue;
+    const std::size_t start = std::min(text.find_first_not_of(" \"'[", sign + 1), text.size());
+    const std::string_view value = text.substr(start, text.find_first_of(",]}\"'", start) - start);
     if (may_be_secret(value) && !looks_like_path(trim(value)))
       conceal_span(shown, start, start + value.size());
   }
@@ -100,17 +99,13 @@ void conceal_named_values(std::string_view text, std::string& shown) {
 }  // namespace
 
 bool looks_like_path(std::string_view text) {
-  const auto is_short_word = [](std::string_view word) {
-    constexpr std::size_t kMaxBytes = 8;
-    return !word.empty() && word.size() <= kMaxBytes &&
-           word.find_first_not_of("abcdefghijklmnopqrstuvwxyz") == std::string_view::npos;
-  };
-  if (text.starts_with("./") || text.starts_with("../")) return true;
-  // Base64 can start with a slash too, and a JWT has dots.
-  if (text.starts_with('/') && is_short_word(text.substr(1, text.find('/', 1) - 1))) return true;
-  text = text.substr(0, text.find_last_not_of(".0123456789") + 1);  // access.log.1
-  const std::size_t dot = text.rfind('.');
-  return dot != std::string_view::npos && is_short_word(text.substr(dot + 1));
+  constexpr std::size_t kMaxTopFolderBytes = 8;
+  if (text.starts_with("./") || text.starts_with("../") || has_file_extension(text)) return true;
+  if (!text.starts_with('/')) return false;
+  // Base64 can start with a slash too.
+  const std::string_view top = text.substr(1, text.find('/', 1) - 1);
+  return !top.empty() && top.size() <= kMaxTopFolderBytes &&
+         top.find_first_not_of("abcdefghijklmnopqrstuvwxyz") == std::string_view::npos;
 }
 
 std::string path_unless_secret(const std::string& path) {

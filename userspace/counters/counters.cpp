@@ -1,9 +1,11 @@
 #include "counters/counters.hpp"
 
+#include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
 #include <atomic>
 #include <functional>
+#include <mutex>
 #include <optional>
 #include <stdexcept>
 #include <thread>
@@ -40,7 +42,8 @@ struct Counters::State {
   std::optional<CounterSaver> saver;
   std::optional<RenameTracker> renames;
   std::atomic<Deadline> read_by_fleet_at;
-  std::atomic<bool> has_warned_of_scan = false;
+  std::mutex copy_mutex;
+  std::string copy_failure;
 
   MemoryCounters& local() { return fallback != nullptr ? fallback->local : *memory; }
 };
@@ -117,14 +120,20 @@ bool Counters::copy_fleets_quotas(const std::function<bool()>& goes_on) {
   const SubjectScan scan{.visit = std::bind_front(copy_quotas_to_host, std::ref(fallback)),
                          .timeout = kCopyTimeout,
                          .goes_on = [&] { return fallback.health.is_up() && goes_on(); }};
+  if (!scan.goes_on()) return false;
+  bool is_whole = false;
+  std::string failure;
   try {
-    return scan.goes_on() && (state_->redis ? scan_subjects(*state_->redis, scan)
-                                            : memcached::scan_subjects(*state_->memcached, scan));
+    is_whole = state_->redis ? scan_subjects(*state_->redis, scan)
+                             : memcached::scan_subjects(*state_->memcached, scan);
   } catch (const std::runtime_error& error) {
-    if (!state_->has_warned_of_scan.exchange(true))
-      spdlog::warn("cannot copy the quotas that only other hosts have seen: {}", error.what());
-    return false;
+    failure =
+        fmt::format("cannot copy the quotas that only other hosts have seen: {}", error.what());
   }
+  const std::lock_guard lock(state_->copy_mutex);
+  if (std::exchange(state_->copy_failure, failure).empty() && !failure.empty())
+    spdlog::warn("{}", failure);
+  return is_whole;
 }
 
 Warnings Counters::follow_renames(const Policy& policy) { return state_->renames->follow(policy); }
@@ -180,6 +189,8 @@ CountersHealth Counters::health() const {
   CountersHealth health;
   state_->local().report(health);
   if (state_->fallback != nullptr) state_->fallback->report(health);
+  const std::lock_guard lock(state_->copy_mutex);
+  health.copy_failure = state_->copy_failure;
   return health;
 }
 

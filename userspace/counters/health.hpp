@@ -7,7 +7,8 @@ namespace headgate {
 
 struct CountersHealth {
   bool up = true;
-  std::string failure;  // why it is not up
+  std::string failure;       // why it is not up
+  std::string copy_failure;  // why the last scan for the other hosts' quotas failed
   std::uint64_t local_counters = 0;
   std::uint64_t memory_bytes = 0;
   std::uint64_t evictions = 0;

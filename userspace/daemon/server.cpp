@@ -346,6 +346,8 @@ Snapshot Server::snapshot(std::optional<Micros> patience) {
   if (!snapshot.history.failure.empty() && account_store_->failure().empty())
     snapshot.warnings.push_back(snapshot.history.failure);
   std::ranges::copy(snapshot.webhooks.failures, std::back_inserter(snapshot.warnings));
+  if (snapshot.store.up && !snapshot.store.copy_failure.empty())
+    snapshot.warnings.push_back(snapshot.store.copy_failure);
   if (snapshot.store.up) snapshot.store.failure = account_store_->failure();
   snapshot.store.up = snapshot.store.failure.empty();
   const std::scoped_lock lock(mutex_);

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "base/number.hpp"
-#include "base/text.hpp"
 
 namespace headgate {
 namespace {
@@ -27,7 +26,7 @@ SharedRestore::SharedRestore(redis::BlockingClient& redis, const std::string& pr
 
 redis::Reply SharedRestore::require(std::vector<std::string> words) {
   redis::Reply reply = redis_.command(latest_key_, std::move(words), kSharedRestoreTimeout);
-  if (reply.failed()) throw std::runtime_error("Redis is away: " + printable(reply.text));
+  if (reply.failed()) throw std::runtime_error("Redis is away: " + reply.failure());
   return reply;
 }
 

@@ -41,7 +41,7 @@ const redis::Script& change_catalog_script() {
 }
 
 redis::Reply successful(redis::Reply reply) {
-  if (reply.failed()) throw std::runtime_error(reply.text);
+  if (reply.failed()) throw std::runtime_error(reply.failure());
   return reply;
 }
 

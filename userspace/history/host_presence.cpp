@@ -37,7 +37,7 @@ redis::Reply HostPresence::run(std::vector<std::string> arguments) {
 #include "host_presence.inc"
   );
   redis::Reply reply = redis_.run(script, {key_}, std::move(arguments), std::chrono::seconds(3));
-  if (reply.failed()) throw std::runtime_error(reply.text);
+  if (reply.failed()) throw std::runtime_error(reply.failure());
   return reply;
 }
 

@@ -133,7 +133,7 @@ struct RateLimiter::State {
         std::move(done), [&](std::vector<Caller>& callers, const Policy& policy, Instant /*now*/) {
           identify_subject(subject, policy, shared.account_cache, callers.front());
         });
-    list_limits_of_subject(call.caller(), *call.rules->policy, call.charges);
+    list_limits_of_subject(call.caller(), *call.rules->policy, shared.quota_names, call.charges);
     return call;
   }
 

@@ -74,10 +74,14 @@ void identify_subject(std::string_view subject, const Policy& policy,
 }
 
 // A request may have named any tier, and the caller stands in for any subject that it lacks.
-void list_limits_of_subject(const Caller& subject, const Policy& policy, ChargeList& list) {
+void list_limits_of_subject(const Caller& subject, const Policy& policy,
+                            const QuotaNames* quota_names, ChargeList& list) {
   std::unordered_set<std::uint64_t> counters;
   const auto add = [&](const Limit& limit, const LimitList& owner) {
-    if (limit.per != Per::kTotal && counters.insert(limit.counter_id).second)
+    if (limit.per == Per::kTotal) return;
+    const auto old =
+        quota_names != nullptr ? quota_names->stand_in(limit, subject.subject()) : std::nullopt;
+    if (counters.insert(old ? old->id : limit.counter_id).second)
       list.add(limit, owner, subject, 0);
   };
   for_each_limit_of_tier(*subject.tier, policy, add);

@@ -322,6 +322,8 @@ TEST_F(Memcached, BackupsTakeTurnsAtTheCrawler) {
 
 TEST_F(Memcached, ABackupIsRefusedWhereTheKeysMayNotBeListed) {
   start("-X");
+  EXPECT_FALSE(host->counters().copy_fleets_quotas([] { return true; }));
+  EXPECT_THAT(host->counters().health().copy_failure, HasSubstr("without -X"));
   EXPECT_THROW(std::ignore = host->counters().export_quotas(), std::runtime_error);
 }
 

@@ -97,6 +97,26 @@ TEST_F(TwoHosts, APaymentThatGotNoAnswerCountsOnce) {
   EXPECT_EQ(other->peek(limit).remaining, 60);
 }
 
+TEST_F(TwoHosts, ASlotThatRedisTookWithoutAnsweringIsFreed) {
+  policy.timeout = 200ms;
+  host.emplace(policy, [this] { return now += 1us; });
+  const Limit slots = limit_of(Algorithm::kConcurrency, 3, 1h);
+  const Limit calls = daily(100);
+  ASSERT_TRUE(host->eventually([&] { return !host->charge({on(calls, 0)}).degraded; }));
+  const Answer earlier = other->charge({on(slots)});
+  now += 1s;
+  server->pause();
+  ASSERT_TRUE(host->charge({on(slots), on(calls)}).degraded);
+  server->resume();
+  ASSERT_EQ(other->peek(calls).remaining, 99) << "Redis has run it";
+  now += 1s;
+  const Answer later = other->charge({on(slots)});
+  end_outage();
+  EXPECT_EQ(other->peek(slots).remaining, 1);
+  for (const Answer& held : {earlier, later}) other->settle(held, -1);
+  EXPECT_EQ(other->peek(slots).remaining, 3);
+}
+
 TEST_F(TwoHosts, SettlementsOfAnOutageArriveOnce) {
   const Limit limit = daily(100);
   const Limit slots = limit_of(Algorithm::kConcurrency, 1, 1h);

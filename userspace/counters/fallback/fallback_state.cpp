@@ -17,7 +17,7 @@ constexpr auto kProbeIntervalWhileDown = std::chrono::milliseconds(200);
 
 void RemoteHealth::note_failure(const std::string& why) {
   const std::lock_guard lock(mutex_);
-  if (!failure_) spdlog::warn("deciding without {}: {}", store_name_, printable(why));
+  if (!failure_) spdlog::warn("deciding without {}: {}", store_name_, why);
   failure_ = why;
   failed_at_ = std::chrono::steady_clock::now();
 }

@@ -23,6 +23,7 @@ class RemoteHealth {
  public:
   explicit RemoteHealth(const char* store_name) : store_name_(store_name) {}
 
+  // `why` is printable.
   void note_failure(const std::string& why);
   // True for one caller at a time: about once a second, and more often while down.
   [[nodiscard]] bool claim_probe();

@@ -83,6 +83,7 @@ class FallbackStore final : public CounterStore {
   ChargeResult join(const ChargeRequest& request, TicketNumber ticket,
                     std::vector<RequestPart>& parts);
   void undo(RequestPart& part);
+  void free_unanswered_slots(const ChargeRequest& request, Instant sent_at);
   void remember_idempotency_key(const ChargeRequest& request, const ChargeResult& result);
 
   ChargeResult decide_locally(const ChargeRequest& request, TicketNumber ticket);
@@ -150,15 +151,18 @@ void FallbackStore::charge(const ChargeRequest& request, Charged done) {
 void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Deadline deadline,
                          Charged done) {
   bool has_one_subject = true;
+  Instant sent_at;
   for (const Charge& charge : request.charges) {
+    if (charge.limit->algorithm == Algorithm::kConcurrency) sent_at = shared_.local.now();
     flusher_.flush_subject(charge.subject, deadline);
     has_one_subject = has_one_subject && charge.subject == request.charges.front().subject;
   }
   if (!has_one_subject && remote_->is_partitioned()) {
     const auto pending = split(request);
     for (RequestPart& part : pending->parts) {
-      auto answered = [this, &request, ticket, deadline, pending, &part, done](
+      auto answered = [this, &request, ticket, deadline, sent_at, pending, &part, done](
                           RemoteOutcome outcome, const ChargeResult& result) {
+        if (outcome == RemoteOutcome::kUnknown) free_unanswered_slots(part.request, sent_at);
         part.outcome = outcome;
         part.result = result;
         if (--pending->unanswered == 0)
@@ -168,13 +172,14 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
     }
     return;
   }
-  auto answered = [this, &request, ticket, deadline, done = std::move(done)](
+  auto answered = [this, &request, ticket, deadline, sent_at, done = std::move(done)](
                       RemoteOutcome outcome, const ChargeResult& result) {
     if (outcome == RemoteOutcome::kRepartitioned) return send(request, ticket, deadline, done);
     if (outcome == RemoteOutcome::kDone) {
       remember_idempotency_key(request, result);
       return finish(request, result, deadline, done);
     }
+    if (outcome == RemoteOutcome::kUnknown) free_unanswered_slots(request, sent_at);
     const ChargeResult local = decide_locally(request, ticket);
     // One that may have run is not sent again: it is never charged twice.
     if (outcome == RemoteOutcome::kNotRun && !local.repeated) {
@@ -262,6 +267,22 @@ void FallbackStore::undo(RequestPart& part) {
   // Otherwise a retry would pass this part for free.
   if (!part.request.idempotency_key.empty())
     remote_->forget_idempotency_key(part.request, shared_.next_deadline());
+}
+
+// If the store ran the call, or yet runs it, no ticket names the slots that it took. If it did not,
+// this may free one early, which is better than to lock a caller out until the limit's timeout.
+void FallbackStore::free_unanswered_slots(const ChargeRequest& request, Instant sent_at) {
+  if (request.dry_run || sent_at == Instant() || !shared_.backlog.has_room()) return;
+  const auto write = flusher_.new_write();
+  write->charged_at = sent_at;
+  for (const Charge& charge : request.charges) {
+    const Limit& limit = *charge.limit;
+    if (limit.algorithm != Algorithm::kConcurrency) continue;
+    write->adjustments.push_back({shared_.limits.keep(limit), charge.subject,
+                                  receipt_of_first_slot_since(limit, sent_at), -1});
+    write->expires_at = std::max(write->expires_at, sent_at + limit.period.length);
+  }
+  if (!write->adjustments.empty()) shared_.backlog.enqueue_write(*write);
 }
 
 void FallbackStore::remember_idempotency_key(const ChargeRequest& request,

@@ -7,7 +7,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/text.hpp"
 #include "counters/memcached/item_updater.hpp"
 #include "counters/memcached/memcached_scan.hpp"
 
@@ -62,7 +61,7 @@ class BackupSession {
     if (all_succeeded_) return;
     CountersHealth health;
     shared_.fallback.health.report(health);
-    throw std::runtime_error("Memcached is away: " + printable(health.failure));
+    throw std::runtime_error("Memcached is away: " + health.failure);
   }
 
  private:

@@ -128,7 +128,7 @@ void Batcher::receive(Batch& batch, const redis::Reply& reply) {
     return;
   }
   if (reply.failed()) {
-    shared_.fallback.health.note_failure(reply.text);
+    shared_.fallback.health.note_failure(reply.failure());
     batch.call.fail(reply.kind == redis::Reply::Kind::kUnknown ? RemoteOutcome::kUnknown
                                                                : RemoteOutcome::kNotRun);
     return;

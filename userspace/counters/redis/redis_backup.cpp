@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "base/event_loop.hpp"
-#include "base/text.hpp"
 #include "counters/redis/batcher.hpp"
 #include "counters/redis/moved_quotas.hpp"
 #include "counters/redis/redis_scan.hpp"
@@ -45,7 +44,7 @@ class BackupConnection {
   redis::Reply require(std::vector<std::string> words) {
     const std::uint16_t slot = shared_.keys.slot_of_key(words.at(1));
     redis::Reply answer = await_reply(loop_, batcher_.client(), slot, std::move(words), timeout_);
-    if (answer.failed()) throw std::runtime_error(printable(answer.text));
+    if (answer.failed()) throw std::runtime_error(answer.failure());
     return answer;
   }
 
@@ -56,7 +55,7 @@ class BackupConnection {
     if (was_clustered != shared_.keys.clustered() && try_all(count, make)) return;
     CountersHealth health;
     shared_.fallback.health.report(health);
-    throw std::runtime_error("Redis is away: " + printable(health.failure));
+    throw std::runtime_error("Redis is away: " + health.failure);
   }
 
  private:

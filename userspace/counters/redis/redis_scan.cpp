@@ -3,8 +3,6 @@
 #include <stdexcept>
 #include <utility>
 
-#include "base/text.hpp"
-
 namespace headgate {
 namespace {
 
@@ -21,7 +19,7 @@ void read_page(EventLoop& loop, redis::Client& client, const RedisKeys& keys,
     ++unanswered;
     auto replied = [&, name = *std::move(subject)](const redis::Reply& reply) {
       if (reply.failed()) {
-        failure = reply.text;
+        failure = reply.failure();
       } else {
         scan.visit(name, parse_stored_subject(reply.text));
       }
@@ -30,7 +28,7 @@ void read_page(EventLoop& loop, redis::Client& client, const RedisKeys& keys,
     client.command(key.text, {"GET", key.text}, scan.timeout, std::move(replied));
   }
   if (unanswered > 0) loop.run();
-  if (!failure.empty()) throw std::runtime_error(printable(failure));
+  if (!failure.empty()) throw std::runtime_error(failure);
 }
 
 }  // namespace
@@ -64,7 +62,7 @@ bool scan_subjects(RedisState& shared, const SubjectScan& scan) {
       if (page.is_error("NOPERM"))
         throw std::runtime_error("Redis does not let this user list its keys; give it +scan");
       if (page.elements.size() != 2)
-        throw std::runtime_error("Redis did not list its keys: " + printable(page.text));
+        throw std::runtime_error("Redis did not list its keys: " + page.failure());
       cursor = page.elements[0].text;
       read_page(loop, client, shared.keys, page.elements[1].elements, scan);
     } while (cursor != "0");

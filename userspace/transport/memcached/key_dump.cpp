@@ -51,7 +51,7 @@ std::string KeyDump::receive(std::string_view bytes) {
     } else if (line.starts_with("BUSY") || line.starts_with("ERROR locked")) {
       state_ = State::kBusy;
     } else if (line != "OK") {
-      fail(fmt::format("it answered {}; that takes version 1.6.9, without -X or no_lru_crawler",
+      fail(fmt::format("it answered {}; run 1.6.9 or later, without -X or no_lru_crawler",
                        quote(line)));
     }
   }

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "base/number.hpp"
-#include "base/text.hpp"
 
 namespace headgate::memcached {
 namespace {
 
 constexpr std::string_view kLineEnd = "\r\n";
 constexpr std::size_t kMaxLineBytes = 4096;
+constexpr std::size_t kShownLineBytes = 80;
 constexpr std::size_t kMaxValueBytes = 16 << 20;
 constexpr std::size_t kMaxStatsBytes = 64 << 10;
 
@@ -95,10 +95,11 @@ std::optional<Reply> ReplyReader::read_value(std::string_view header, std::strin
 }
 
 std::nullopt_t ReplyReader::fail(std::string_view line) {
+  const std::string shown(line.substr(0, kShownLineBytes));
   error_ = line == "ERROR" ? "it lacks the meta commands: Memcached 1.6.9 or later is needed"
            : line.starts_with("ERROR ") || line.starts_with("CLIENT_ERROR")
-               ? "it refused a command: " + quote(line)
-               : "it does not speak Memcached's protocol: " + quote(line);
+               ? "it refused a command: " + shown
+               : "it does not speak Memcached's protocol: " + shown;
   return std::nullopt;
 }
 

@@ -74,7 +74,7 @@ class ReplyReader {
   void feed(std::string_view bytes);
   // Nothing until a whole one has come, or after an error.
   std::optional<Reply> next();
-  // Not empty: replies can no longer be matched to commands.
+  // Not empty: replies can no longer be matched to commands. It may hold any of the server's bytes.
   [[nodiscard]] const std::string& error() const { return error_; }
 
  private:

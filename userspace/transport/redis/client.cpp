@@ -28,6 +28,8 @@ constexpr int kMostRedirections = 16;
 
 }  // namespace
 
+std::string Reply::failure() const { return kind == Kind::kError ? printable(text) : text; }
+
 bool Reply::is_error(std::string_view code) const {
   return kind == Kind::kError && text.starts_with(code) &&
          (text.size() == code.size() || text[code.size()] == ' ');

@@ -28,6 +28,8 @@ struct Reply {
   std::vector<Reply> elements;
 
   [[nodiscard]] bool failed() const { return kind >= Kind::kError; }
+  // Why it has failed, fit to be printed.
+  [[nodiscard]] std::string failure() const;
   // Whether it is an error with this first word, such as "OOM".
   [[nodiscard]] bool is_error(std::string_view code) const;
 };
