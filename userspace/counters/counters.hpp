@@ -52,7 +52,7 @@ class Counters {
   [[nodiscard]] const QuotaNames& quota_names() const;
 
   // Every quota in use: with a remote store the fleet's, for which it waits. Throws
-  // std::runtime_error if the store is down, or may not be listed.
+  // std::runtime_error if the store is down, or may not be scanned.
   [[nodiscard]] std::string export_quotas();
   // Throws std::runtime_error unless import_quotas() would accept these bytes.
   static void check_quotas(std::string_view bytes);

@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kRestPerScan = 200;
 constexpr Micros kShortestRest = std::chrono::seconds(5);
-constexpr Micros kLongestRest = std::chrono::minutes(30);
+constexpr Micros kLongestRest = std::chrono::minutes(10);
 constexpr Micros kLongestCopyAtExit = std::chrono::seconds(2);
 
 }  // namespace

@@ -183,6 +183,8 @@ TEST_F(Move, ABackupNeedsRedisAndTheRightToScan) {
   host->charge({on(day, 15)});
   const std::string bytes = host->counters().export_quotas();
   server->command({"ACL", "SETUSER", "default", "-scan"});
+  EXPECT_FALSE(host->counters().copy_fleets_quotas([] { return true; }));
+  EXPECT_NE(host->counters().health().copy_failure.find("+scan"), std::string::npos);
   EXPECT_THROW(std::ignore = host->counters().export_quotas(), std::runtime_error);
   server->command({"ACL", "SETUSER", "default", "+scan"});
   lose_data();

@@ -9,7 +9,7 @@
 #include <random>
 #include <thread>
 
-#include "counters/quota_backup.hpp"
+#include "counters/memcached/keys.hpp"
 #include "fleet.hpp"
 #include "support/memcached_server.hpp"
 #include "transport/memcached/server_choice.hpp"
@@ -301,30 +301,28 @@ TEST_F(Memcached, QuotasGoThroughABackup) {
   EXPECT_THROW(restored.counters().import_quotas(backup), std::runtime_error);
 }
 
-TEST_F(Memcached, BackupsTakeTurnsAtTheCrawler) {
-  std::vector<ChargeRequest> requests(3000);
-  const Limit day = daily(100);
-  for (std::size_t index = 0; index < requests.size(); ++index)
-    requests[index].charges = {on(day, 1, "key:" + std::to_string(index))};
-  Host(policy, clock()).run_together(requests);
-  std::array<std::size_t, 4> quotas{};
-  std::vector<std::jthread> threads;
-  threads.reserve(quotas.size());
-  for (std::size_t& count : quotas) {
-    threads.emplace_back([&] {
-      read_quota_backup(Host(policy, clock()).counters().export_quotas(),
-                        {.named = [&](std::string_view, const StoredCounter&) { ++count; }});
-    });
-  }
-  threads.clear();
-  for (const std::size_t count : quotas) EXPECT_EQ(count, requests.size());
-}
+TEST_F(Memcached, AScanMendsTheIndexAndDropsWhatHasEnded) {
+  const auto page_of = [this](const std::string& subject) {
+    return memcached::Keys(policy.prefix).index_page(memcached::Keys::index_page_of(subject));
+  };
+  const auto is_listed = [&](const std::string& subject) {
+    return server->ask("mg " + page_of(subject) + " v").find(subject) != std::string::npos;
+  };
+  const auto scan = [this] { return host->counters().copy_fleets_quotas([] { return true; }); };
+  host->charge({on(daily(100), 30, "key:day")});
+  other->charge({on(bucket(100, 1h), 30, "key:hour"), on(bucket(100, 1min), 30, "key:minute")});
+  EXPECT_TRUE(is_listed("key:hour"));
+  EXPECT_FALSE(is_listed("key:minute"));
 
-TEST_F(Memcached, ABackupIsRefusedWhereTheKeysMayNotBeListed) {
-  start("-X");
-  EXPECT_FALSE(host->counters().copy_fleets_quotas([] { return true; }));
-  EXPECT_THAT(host->counters().health().copy_failure, HasSubstr("without -X"));
-  EXPECT_THROW(std::ignore = host->counters().export_quotas(), std::runtime_error);
+  server->ask("md " + page_of("key:day"));
+  ASSERT_FALSE(is_listed("key:day"));
+  elapsed_us += Micros(2h).count();
+  ASSERT_TRUE(scan());
+  EXPECT_TRUE(is_listed("key:day"));
+  EXPECT_FALSE(is_listed("key:hour"));
+
+  other->charge({on(bucket(100, 1h), 30, "key:hour")});
+  EXPECT_TRUE(is_listed("key:hour"));
 }
 
 TEST(ServerChoice, IsEvenIgnoresTheOrderAndMovesOnlyANewServersShare) {

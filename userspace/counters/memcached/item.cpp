@@ -7,13 +7,7 @@
 namespace headgate::memcached {
 namespace {
 
-enum class Entry : char {
-  kCounter = 'c',
-  kQuota = 'q',
-  kHistory = 'h',
-  kMarker = 'm',
-  kSubject = 's'
-};
+enum class Entry : char { kCounter = 'c', kQuota = 'q', kHistory = 'h', kMarker = 'm' };
 
 void pack_record_part(std::string& bytes, Entry entry, std::uint64_t id, const Counter& counter) {
   if (counter.state.expires_at == Instant()) return;
@@ -42,6 +36,12 @@ Record& Item::record(std::uint64_t id) {
   return found != records.end() ? *found : records.emplace_back(Record{id});
 }
 
+bool Item::belongs_in_index(Instant now) const {
+  return std::ranges::any_of(records, [now](const Record& it) {
+    return (it.is_quota && it.counter.state.expires_at > now) || it.history.state.expires_at > now;
+  });
+}
+
 std::string pack_item(const Item& item) {
   std::string bytes;
   for (const Record& record : item.records) {
@@ -61,11 +61,6 @@ std::string pack_item(const Item& item) {
     pack(bytes, static_cast<std::uint16_t>(marker.receipts.size()));
     for (const std::int64_t receipt : marker.receipts) pack_number(bytes, receipt);
   }
-  if (!item.subject.empty()) {
-    pack(bytes, Entry::kSubject);
-    pack<std::uint64_t>(bytes, 0);
-    pack_string(bytes, item.subject);
-  }
   return bytes;
 }
 
@@ -83,8 +78,6 @@ Item parse_item(std::string_view value) {
         record.is_quota = entry == Entry::kQuota;
       } else if (entry == Entry::kHistory) {
         item.record(id).history = unpack_counter(value);
-      } else if (entry == Entry::kSubject) {
-        item.subject = unpack_string(value);
       } else {
         return {};
       }

@@ -45,10 +45,11 @@ struct Marker {
 struct Item {
   boost::container::small_vector<Record, 2> records;
   std::vector<Marker> markers;
-  std::string subject;  // only where its key is a hash
 
   // Adds an empty one if there is none, which moves the others.
   Record& record(std::uint64_t id);
+  // Whether it has a quota or a history, and so its subject is to be in the index.
+  [[nodiscard]] bool belongs_in_index(Instant now) const;
 };
 
 std::string pack_item(const Item& item);

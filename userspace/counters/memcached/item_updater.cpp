@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "counters/packing.hpp"
+
 namespace headgate::memcached {
 namespace {
 
@@ -132,6 +134,20 @@ void ItemUpdater::write(Job job, const Reply& item) {
       return finish(job, RemoteOutcome::kDone);
     read(job, ++job->conflicts % kConflictsPerLease == 0);
   });
+  if (update.enters_index) add_to_index(*job);
+}
+
+// After the item, so that a scan never takes the name for that of an ended one. A failure is no
+// outage: the next scan of a host that knows the subject makes up for it.
+void ItemUpdater::add_to_index(const Served& job) {
+  if (shared_.fallback.health.suspended()) return;
+  const std::string key = shared_.keys.index_page(Keys::index_page_of(job.subject));
+  std::string entry;
+  pack_string(entry, job.subject);
+  Commands commands;
+  commands.add(key, "", Commands::kNoExpiry);
+  commands.append(key, entry);
+  clients_[job.server].send(std::move(commands), job.deadline, [](const Response&) {});
 }
 
 void ItemUpdater::finish(Job job, RemoteOutcome outcome) {

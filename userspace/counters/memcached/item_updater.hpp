@@ -51,6 +51,7 @@ class ItemUpdater {
   void read(Job job, bool takes_lease = false);
   void change(Job job, std::span<const Reply> replies);
   void write(Job job, const Reply& item);
+  void add_to_index(const Served& job);
   void finish(Job job, RemoteOutcome outcome);
   void answer(Operation& operation, RemoteOutcome outcome);
   void later(Micros delay, std::function<void()> task);

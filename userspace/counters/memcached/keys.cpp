@@ -20,28 +20,22 @@ std::uint64_t marker_id_of(std::string_view text, char kind) {
 
 }  // namespace
 
-bool is_plain_subject(std::string_view subject) {
-  const auto is_plain = [](unsigned char byte) { return byte > ' ' && byte < 0x7f; };
-  return subject.size() <= kLongestPlainSubject && std::ranges::all_of(subject, is_plain);
-}
-
 std::string Keys::subject(std::string_view subject) const {
-  if (is_plain_subject(subject)) return fmt::format("{}s:{}", prefix_, subject);
+  const auto is_plain = [](unsigned char byte) { return byte > ' ' && byte < 0x7f; };
+  if (subject.size() <= kLongestPlainSubject && std::ranges::all_of(subject, is_plain))
+    return fmt::format("{}s:{}", prefix_, subject);
   // A client chooses the text, so it takes a hash whose collisions nobody can find.
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(subject.data()), subject.size(), digest.data());
   return fmt::format("{}h:{:02x}", prefix_, fmt::join(digest, ""));
 }
 
-std::optional<std::string_view> Keys::subject_of_key(std::string_view key) const {
-  if (!key.starts_with(prefix_)) return std::nullopt;
-  key.remove_prefix(prefix_.size());
-  if (key.starts_with("s:")) return key.substr(2);
-  return key.starts_with("h:") ? std::optional<std::string_view>("") : std::nullopt;
-}
-
 std::string Keys::marker(std::string_view subject_key, std::uint64_t id) const {
   return fmt::format("{}m:{:016x}:{}", prefix_, id, subject_key.substr(prefix_.size()));
+}
+
+std::size_t Keys::index_page_of(std::string_view subject) {
+  return XXH3_64bits(subject.data(), subject.size()) % kIndexPages;
 }
 
 std::uint64_t marker_of_idempotency_key(std::string_view key) {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,23 +11,24 @@
 
 namespace headgate::memcached {
 
-// Whether a key can hold it as it is.
-bool is_plain_subject(std::string_view subject);
-
 // The names of the items. See docs/internals/formats.md.
 class Keys {
  public:
   explicit Keys(const std::string& prefix) : prefix_(prefix + ":1:") {}
 
   [[nodiscard]] std::string subject(std::string_view subject) const;
-  // Nothing unless it is a subject's key, and empty if that is a hash.
-  [[nodiscard]] std::optional<std::string_view> subject_of_key(std::string_view key) const;
   // It lies on the server of its subject.
   [[nodiscard]] std::string marker(std::string_view subject_key, std::uint64_t id) const;
   [[nodiscard]] std::string ticket(const TicketNumber& ticket) const {
     return prefix_ + "t:" + ticket.id();
   }
   [[nodiscard]] std::string counter_names() const { return prefix_ + "names"; }
+  // Each server has an index of its own subjects.
+  static constexpr std::size_t kIndexPages = 4096;
+  [[nodiscard]] static std::size_t index_page_of(std::string_view subject);
+  [[nodiscard]] std::string index_page(std::size_t page) const {
+    return prefix_ + "i:" + std::to_string(page);
+  }
   [[nodiscard]] std::string probe() const { return prefix_ + "probe"; }
 
  private:

@@ -5,8 +5,9 @@
 
 namespace headgate::memcached {
 
-// Waits, on connections of its own, and writes nothing. It gives only quotas and histories. Returns
-// whether it got to the end. Throws std::runtime_error if a server is down or refuses.
+// Gives the quotas and histories of the subjects in the servers' indexes, and mends those. It
+// waits, on connections of its own, and returns whether it got to the end. Throws
+// std::runtime_error if a server is down.
 bool scan_subjects(SharedState& shared, const SubjectScan& scan);
 
 }  // namespace headgate::memcached

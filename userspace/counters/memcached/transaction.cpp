@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "algorithms/algorithms.hpp"
-#include "counters/memcached/keys.hpp"
 #include "counters/memcached/lost_use.hpp"
 #include "counters/memcached/shared_clock.hpp"
 
@@ -37,6 +36,7 @@ Transaction::Transaction(FallbackState& fallback, std::string_view subject, std:
       item_(parse_item(value)),
       host_now_(fallback.local.now()),
       now_(time_of(item_, host_now_)),
+      was_in_index_(item_.belongs_in_index(now_)),
       known_(fallback.known.find(subject)) {
   for (Record& record : item_.records)
     if (record.history.state.expires_at <= now_) record.history = {};
@@ -211,9 +211,8 @@ bool Transaction::changed() const {
 }
 
 Transaction::Update Transaction::update() const {
-  Update update{.expires_at = now_};
+  Update update{.expires_at = now_, .enters_index = !was_in_index_ && item_.belongs_in_index(now_)};
   Item next{item_.records};
-  if (!is_plain_subject(subject_)) next.subject = subject_;
   for (Record& record : next.records) {
     if (record.counter.state.expires_at <= now_) record.counter = {};
     update.expires_at = std::max(

@@ -30,6 +30,7 @@ class Transaction {
     std::string value;
     Instant expires_at;
     std::vector<Marker> moved_out;  // to be stored first, each under its own key
+    bool enters_index = false;
   };
   [[nodiscard]] Update update() const;
   [[nodiscard]] Instant now() const { return now_; }
@@ -63,6 +64,7 @@ class Transaction {
   Item item_;
   Instant host_now_;
   Instant now_;
+  bool was_in_index_;
   KnownQuotas::Quotas known_;
   std::unordered_map<std::uint64_t, LoadedMarker> markers_;
   boost::container::small_vector<Touched, 4> touched_;

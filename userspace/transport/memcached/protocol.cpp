@@ -96,7 +96,7 @@ std::optional<Reply> ReplyReader::read_value(std::string_view header, std::strin
 
 std::nullopt_t ReplyReader::fail(std::string_view line) {
   const std::string shown(line.substr(0, kShownLineBytes));
-  error_ = line == "ERROR" ? "it lacks the meta commands: Memcached 1.6.9 or later is needed"
+  error_ = line == "ERROR" ? "it lacks the meta commands: Memcached 1.6 or later is needed"
            : line.starts_with("ERROR ") || line.starts_with("CLIENT_ERROR")
                ? "it refused a command: " + shown
                : "it does not speak Memcached's protocol: " + shown;

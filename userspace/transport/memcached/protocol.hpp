@@ -37,6 +37,7 @@ struct Reply {
 class Commands {
  public:
   using Seconds = std::chrono::seconds;
+  static constexpr Seconds kNoExpiry = Seconds::max();
 
   void get(std::string_view key) { add_line("mg ", key, " v c"); }
   // Without counting as a use, which would keep the item from being evicted.
@@ -48,6 +49,8 @@ class Commands {
   void add(std::string_view key, std::string_view value, Seconds life) {
     store(key, value, life, " ME");
   }
+  // Only if the key is there, whose expiry stays.
+  void append(std::string_view key, std::string_view value) { store(key, value, kNoExpiry, " MA"); }
   void compare_and_swap(std::string_view key, std::string_view value, Seconds life,
                         std::uint64_t cas) {
     store(key, value, life, " C" + std::to_string(cas));
