@@ -910,6 +910,7 @@ components:
               tier: {$ref: "#/components/schemas/Text"}
               degraded: {type: boolean}
               limits: {type: array, items: {$ref: "#/components/schemas/LimitUsage"}}
+              warnings: {$ref: "#/components/schemas/Warnings"}
     History:
       description: A period for each day or hour.
       content:

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from fleet import used
 from harness import UnixConnection
 
 TIERS = """
@@ -100,6 +101,44 @@ def test_usage_shows_what_reset_gives_back(daemon):
     assert (limit["limit"], limit["used"], limit["remaining"]) == (10, 4, 6)
     daemon.cli("reset", "user:a b/c")
     assert admitted(daemon, 12, user="a b/c") == 10
+
+
+TOTALS = """
+api: {listen: '127.0.0.1:$PORT', limits: [{name: all, per: total, rate: 30/1000h}]}
+tiers:
+  free: [{name: own, rate: 9/1000h}, {name: plan, per: total, rate: 20/1000h}]
+routes:
+  - name: search
+    path: /search
+    limits: [{name: shared, per: total, rate: 10/1000h, tiers: [pro]}]
+"""
+
+
+def test_each_total_is_shown_and_reset_alone(start_daemon):
+    daemon = start_daemon(TOTALS)
+    daemon.check(user="ann", path="/search", cost=2)
+    daemon.check(user="bob", path="/search", tier="pro", cost=3)
+    expected = {
+        "total:api": {"all": 5},
+        "total:tier:free": {"plan": 2},
+        "total:route:search": {"shared": 3},
+        "user:ann": {"own": 2},
+    }
+    for subject, limits in expected.items():
+        assert {subject: used(daemon, subject) for subject in expected} == expected
+        daemon.cli("reset", subject)
+        expected[subject] = dict.fromkeys(limits, 0)
+    assert daemon.cli("usage", "Total:api").stdout.startswith("total:api\n")
+    refusal = daemon.cli("reset", "total:route:serch", check=False)
+    assert refusal.returncode != 0
+    assert "the totals are total:api, total:tier:free, total:route:search" in refusal.stderr
+
+
+def test_a_reset_of_a_mistyped_key_is_pointed_out(daemon):
+    daemon.cli("key", "add", "--id", "acme")
+    daemon.check(key_id="of-the-application")
+    for key_id, warns in ("acme", False), ("of-the-application", False), ("acne", True):
+        assert ("no stored key has this id" in daemon.cli("reset", f"key:{key_id}").stderr) == warns
 
 
 @pytest.mark.parametrize("period", ["month", "24h"])

@@ -95,6 +95,19 @@ def test_a_host_has_the_other_hosts_callers_after_a_crash(server, cleanup, join)
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [60, 60]
 
 
+@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
+def test_a_total_is_reset_on_every_host(server, cleanup, join):
+    needs.program("redis-server" if server is RedisServer else "memcached")
+    store = cleanup.enter_context(server())
+    daemon, other = join(store), join(store)
+    for user in "abcdefghij":
+        assert other.check(user=user, tier="team", cost=100).status == 200
+    assert other.check(user="u", tier="team", cost=100).status == 429
+    daemon.cli("reset", "total:tier:team")
+    wait_until(lambda: other.check(user="u", tier="team", cost=100).status == 200, "the reset")
+    assert used(daemon, "total:tier:team") == {"all": 100}
+
+
 def test_a_reset_in_the_fleet_holds_on_the_way_back(after_a_move):
     daemon, other = after_a_move
     other.cli("reset", "user:u")

@@ -97,8 +97,8 @@ std::vector<Command> account_commands() {
 std::vector<Command> usage_and_file_commands() {
   return {
       {"usage", "SUBJECT",
-       "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID, ip:ADDRESS or "
-       "envoy:DOMAIN,KEY=VALUE.",
+       "Show the use of key:ID, user:ID, tenant-user:TENANT/ID, tenant:ID, ip:ADDRESS, "
+       "total:api, total:tier:NAME, total:route:NAME or envoy:DOMAIN,KEY=VALUE.",
        usage},
       {"reset", "SUBJECT", "Give a subject its whole allowance back.", reset},
       {"history",

@@ -11,7 +11,9 @@ void report_usage(const Invocation& invocation, std::string_view method) {
   const json::value result =
       ask_daemon(invocation, method, "/v1/usage/" + url_escaped(invocation.operands.front()));
   invocation.report(result, [&] {
-    fmt::print("{}, tier {}{}\n", shown(result.at("subject")), shown(result.at("tier")),
+    const json::value& tier = result.at("tier");
+    fmt::print("{}{}{}\n", shown(result.at("subject")),
+               tier.is_null() ? "" : ", tier " + shown(tier),
                result.at("degraded").as_bool() ? " (this host's figures: the store is away)" : "");
     print_table(result.at("limits"),
                 {{"NAME", "name"},

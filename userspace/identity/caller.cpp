@@ -135,6 +135,7 @@ const std::string& Caller::own_subject(Per per) const {
     case Per::kTenant:
       return tenant;
     case Per::kTarget:
+    case Per::kTotal:
       return target;
     default:
       return ip;

@@ -18,7 +18,7 @@ struct Caller {
   std::string user;
   std::string tenant;
   std::string ip;
-  std::string target;
+  std::string target;       // or the total that an operator asks about
   std::string former_user;  // `user` without its tenant, if it has one
   Per is = Per::kIp;        // which of the first four is the caller
   std::optional<ClientAddress> client;
@@ -32,7 +32,7 @@ struct Caller {
                 const AccountCache& account_cache);
 
   [[nodiscard]] const std::string& subject() const { return own_subject(is); }
-  // Empty if the request lacks it. Not for kTotal.
+  // Empty if the request lacks it.
   [[nodiscard]] const std::string& own_subject(Per per) const;
 };
 

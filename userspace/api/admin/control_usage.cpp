@@ -61,35 +61,37 @@ json::value ask_limiter(const ApiWorker& worker, Question question, const std::s
   return usage;
 }
 
-// An id that is not stored and has no use may be a secret, pasted by mistake.
-json::value shown_subject(const json::value& usage, const AccountCache& account_cache) {
-  const std::string_view subject = usage.at("subject").as_string();
-  const std::string_view kind = subject.substr(0, subject.find(':') + 1);
-  const std::string_view id = subject.substr(kind.size());
+// An id that is not stored and has no use may be mistyped, or a secret that was pasted by mistake.
+void mark_if_unknown(json::object& usage, const AccountCache& account_cache) {
+  const std::string subject(usage.at("subject").as_string());
+  const std::string kind = subject.substr(0, subject.find(':'));
+  const std::string id = subject.substr(kind.size() + 1);
   const bool has_use =
       std::ranges::any_of(usage.at("limits").as_array(),
                           [](const json::value& limit) { return limit.at("used") != 0; });
-  const bool is_known = kind == "ip:" || kind == "target:" || kind == "envoy:" || has_use ||
-                        (kind == "key:" && account_cache.key_by_id(id)) ||
-                        (kind == "tenant:" && account_cache.tier_of_tenant(id));
-  if (is_known || !may_be_secret(id)) return usage.at("subject");
-  return json::value(std::string(kind) + quote_unless_secret(id));
+  if (has_use || kind == "ip" || kind == "target" || kind == "envoy" || kind == "total" ||
+      (kind == "key" && account_cache.key_by_id(id)) ||
+      (kind == "tenant" && account_cache.tier_of_tenant(id)))
+    return;
+  if (may_be_secret(id)) usage["subject"] = kind + ":" + quote_unless_secret(id);
+  if (kind == "key")
+    usage["warnings"] = json::array{"no stored key has this id, nor has it any use"};
 }
 
 }  // namespace
 
 json::value show_usage(Control& control, const ControlCall& call) {
   json::value usage = ask_limiter(control.worker, Question::kUsage, call.target);
-  usage.at("subject") = shown_subject(usage, control.account_cache);
+  mark_if_unknown(usage.as_object(), control.account_cache);
   return usage;
 }
 
 json::value reset_usage(Control& control, const ControlCall& call) {
-  const json::value subject = show_usage(control, call).at("subject");
+  json::value usage = show_usage(control, call);
   ask_limiter(control.worker, Question::kReset, call.target);
-  call.log_change(fmt::format("counters reset subject={}", quote(subject.as_string())));
-  json::value usage = ask_limiter(control.worker, Question::kUsage, call.target);
-  usage.at("subject") = subject;
+  call.log_change(fmt::format("counters reset subject={}", quote(usage.at("subject").as_string())));
+  const json::value emptied = ask_limiter(control.worker, Question::kUsage, call.target);
+  for (const char* member : {"degraded", "limits"}) usage.at(member) = emptied.at(member);
   return usage;
 }
 
