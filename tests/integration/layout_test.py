@@ -1,6 +1,7 @@
 """The includes of userspace/ against the source map in the manual."""
 
 import re
+from collections import defaultdict
 
 from harness import ROOT
 
@@ -42,3 +43,17 @@ def test_no_include_goes_against_the_arrows():
     assert [
         f"{at}: {header}" for at, header in includes if not is_allowed(at.parts[0], header)
     ] == []
+
+
+def test_no_two_headers_define_one_type():
+    """No compiler sees both, and the linker would take one's templates for the other's."""
+    headers = defaultdict(list)
+    for header in USERSPACE.rglob("*.hpp"):
+        namespace = None
+        for line in header.read_text().splitlines():
+            if opened := re.match(r"namespace ([\w:]+) \{", line):
+                namespace = opened[1]
+            elif defined := re.match(r"(?:struct|class|enum class) (\w+)(?: final)? [:{]", line):
+                headers[f"{namespace}::{defined[1]}"].append(header.name)
+    assert len(headers) > 300
+    assert {name: files for name, files in headers.items() if len(files) > 1} == {}

@@ -19,18 +19,18 @@ constexpr std::size_t kBlockBytes = std::size_t{2} << 20;
 constexpr std::size_t kLeastGrowthBytes = std::size_t{256} << 10;
 
 // With the memory store these entries are read, and dropped.
-void restore_fallback_entry(LogEntry kind, std::string_view& block, FallbackState* fallback,
+void restore_fallback_entry(LogEntryKind kind, std::string_view& block, FallbackState* fallback,
                             Instant now) {
   LimitCopies unused;
   LimitCopies& limits = fallback != nullptr ? fallback->limits : unused;
-  if (kind == LogEntry::kWrite) {
+  if (kind == LogEntryKind::kWrite) {
     const auto number = unpack<std::uint64_t>(block);
     std::optional<IdempotentWrite> write = unpack_queued_write(block, limits);
     if (fallback != nullptr) fallback->backlog.restore_write(number, std::move(write));
     return;
   }
   const std::string_view subject = unpack_string(block);
-  if (kind == LogEntry::kPendingCharges) {
+  if (kind == LogEntryKind::kPendingCharges) {
     PendingCharges pending = unpack_pending_charges(block, limits);
     if (fallback != nullptr) fallback->backlog.restore_charges(subject, std::move(pending));
   } else {
@@ -65,13 +65,13 @@ CounterSaver::CounterSaver(MemoryCounters& counters, FallbackState* fallback,
 }
 
 void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& writer) {
-  switch (const auto kind = unpack<LogEntry>(block)) {
-    case LogEntry::kFirstReleaseHeader:
-    case LogEntry::kHeader:
-      writer.is_first_release = kind == LogEntry::kFirstReleaseHeader;
+  switch (const auto kind = unpack<LogEntryKind>(block)) {
+    case LogEntryKind::kFirstReleaseHeader:
+    case LogEntryKind::kHeader:
+      writer.is_first_release = kind == LogEntryKind::kFirstReleaseHeader;
       restore_header(block, writer);
       break;
-    case LogEntry::kCounter: {
+    case LogEntryKind::kCounter: {
       const HashedCounter saved = unpack_counter_entry(block);
       counters_.table.with_shard_of(saved.key, [&](CounterTable& shard) {
         shard.put(saved.key, saved.counter, saved.rank, Durability::kSaved, now);
@@ -79,7 +79,7 @@ void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& w
       writer.last_expiry = std::max(writer.last_expiry, saved.counter.state.expires_at);
       break;
     }
-    case LogEntry::kHashedTicket: {
+    case LogEntryKind::kHashedTicket: {
       unpack_instant(block);  // of its charge
       const auto hash = unpack<std::uint64_t>(block);
       const Instant expires_at = unpack_instant(block);
@@ -87,21 +87,21 @@ void CounterSaver::restore_entry(std::string_view& block, Instant now, Writer& w
       writer.last_expiry = std::max(writer.last_expiry, expires_at);
       break;
     }
-    case LogEntry::kTicketRange: {
+    case LogEntryKind::kTicketRange: {
       SettledTickets::RangeKey key;
       SettledTickets::Range range = unpack_ticket_range(block, key);
       if (range.expires_at >= now) counters_.tickets.restore(key, std::move(range));
       break;
     }
-    case LogEntry::kKnownQuotas:
-    case LogEntry::kPendingCharges:
-    case LogEntry::kWrite:
+    case LogEntryKind::kKnownQuotas:
+    case LogEntryKind::kPendingCharges:
+    case LogEntryKind::kWrite:
       restore_fallback_entry(kind, block, fallback_, now);
       break;
-    case LogEntry::kUnsharedMove:
+    case LogEntryKind::kUnsharedMove:
       has_unshared_move_ = true;
       break;
-    case LogEntry::kFleetLeft:
+    case LogEntryKind::kFleetLeft:
       if (fallback_ != nullptr) fallback_->discard();
       break;
     default:
@@ -134,13 +134,13 @@ void CounterSaver::take_over_from(const Writer& writer) {
     // The memory store goes on from the last known values, but another fleet must not get them.
     if (!fleet_.empty()) counters_.clear();
     if (fallback_ != nullptr) fallback_->discard();
-    pack(block_, LogEntry::kFleetLeft);
+    pack(block_, LogEntryKind::kFleetLeft);
   }
 }
 
 void CounterSaver::note_fleet_left() {
   const std::lock_guard saving(mutex_);
-  pack(block_, LogEntry::kFleetLeft);
+  pack(block_, LogEntryKind::kFleetLeft);
 }
 
 void CounterSaver::save() {
@@ -199,7 +199,7 @@ void CounterSaver::add_live_part(std::size_t part) {
   if (fallback_ != nullptr) fallback_->backlog.visit_saved(backlog_packer());
   counters_.tickets.visit_all(std::bind_front(pack_ticket_range, std::ref(block_)));
   for (const auto& [hash, expires_at] : counters_.tickets.hashed()) {
-    pack(block_, LogEntry::kHashedTicket);
+    pack(block_, LogEntryKind::kHashedTicket);
     pack_instant(block_, {});
     pack(block_, hash);
     pack_instant(block_, expires_at);
@@ -226,14 +226,14 @@ void CounterSaver::advance_rewrite(std::size_t by_bytes) {
 
 std::string CounterSaver::header() const {
   std::string entry;
-  pack(entry, LogEntry::kHeader);
+  pack(entry, LogEntryKind::kHeader);
   pack(entry, counters_.table.secret);
   pack_instant(entry, counters_.tickets.forgotten_through());
   pack_string(entry, fleet_);
   const std::vector<RetiredSecret> secrets = counters_.retired.secrets();
   pack(entry, static_cast<std::uint32_t>(secrets.size()));
   for (const RetiredSecret& retired : secrets) pack_retired_secret(entry, retired);
-  if (has_unshared_move_) pack(entry, LogEntry::kUnsharedMove);
+  if (has_unshared_move_) pack(entry, LogEntryKind::kUnsharedMove);
   return entry;
 }
 

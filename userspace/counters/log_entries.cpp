@@ -53,7 +53,7 @@ IdempotentWrite unpack_write(std::string_view& block, LimitCopies& limits) {
 
 void pack_counter_entry(std::string& block, const CounterKey& key, const Counter& counter,
                         Rank rank) {
-  pack(block, LogEntry::kCounter);
+  pack(block, LogEntryKind::kCounter);
   pack(block, key.low);
   pack(block, key.high);
   pack(block, rank);
@@ -80,7 +80,7 @@ RetiredSecret unpack_retired_secret(std::string_view& block) {
 
 void pack_ticket_range(std::string& block, const SettledTickets::RangeKey& key,
                        const SettledTickets::Range& range) {
-  pack(block, LogEntry::kTicketRange);
+  pack(block, LogEntryKind::kTicketRange);
   pack(block, key.issuer);
   pack(block, key.index);
   pack_instant(block, range.last_charged_at);
@@ -99,7 +99,7 @@ SettledTickets::Range unpack_ticket_range(std::string_view& block, SettledTicket
 
 void pack_known_quotas(std::string& block, std::string_view subject,
                        std::span<const KnownQuota> quotas) {
-  pack(block, LogEntry::kKnownQuotas);
+  pack(block, LogEntryKind::kKnownQuotas);
   pack_string(block, subject);
   pack_list(block, quotas, [&block](const KnownQuota& quota) {
     pack_limit(block, *quota.limit);
@@ -130,7 +130,7 @@ KnownQuotas::Quotas unpack_known_quotas(std::string_view& block, LimitCopies& li
 
 void pack_pending_charges(std::string& block, std::string_view subject,
                           const PendingCharges& pending) {
-  pack(block, LogEntry::kPendingCharges);
+  pack(block, LogEntryKind::kPendingCharges);
   pack_string(block, subject);
   pack_list(block, pending.charges, [&block](const PendingCharge& charge) {
     pack_limit(block, *charge.limit);
@@ -153,7 +153,7 @@ PendingCharges unpack_pending_charges(std::string_view& block, LimitCopies& limi
 }
 
 void pack_queued_write(std::string& block, std::uint64_t number, const IdempotentWrite* write) {
-  pack(block, LogEntry::kWrite);
+  pack(block, LogEntryKind::kWrite);
   pack(block, number);
   pack(block, write != nullptr);
   if (write != nullptr) pack_write(block, *write);

@@ -17,7 +17,7 @@
 namespace headgate {
 
 // Another layout takes another letter.
-enum class LogEntry : char {
+enum class LogEntryKind : char {
   kFirstReleaseHeader = 'h',
   kHeader = 'H',
   kCounter = 'c',

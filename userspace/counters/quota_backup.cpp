@@ -56,17 +56,17 @@ void QuotaBackupWriter::add_hashed(const HashedCounter& hashed) {
 }
 
 void QuotaBackupWriter::add_names(std::string_view counter_names) {
-  pack(bytes_, LogEntry::kCounterNames);
+  pack(bytes_, LogEntryKind::kCounterNames);
   pack_string(bytes_, counter_names);
 }
 
 void QuotaBackupWriter::add_secret(const RetiredSecret& secret) {
-  pack(bytes_, LogEntry::kSecret);
+  pack(bytes_, LogEntryKind::kSecret);
   pack_retired_secret(bytes_, secret);
 }
 
 void QuotaBackupWriter::add_named(std::string_view subject, const StoredCounter& quota) {
-  pack(bytes_, LogEntry::kNamedCounter);
+  pack(bytes_, LogEntryKind::kNamedCounter);
   pack_string(bytes_, subject);
   pack(bytes_, quota.id);
   pack_counter(bytes_, quota.counter);
@@ -84,18 +84,18 @@ std::string QuotaBackupWriter::finish() && {
 
 void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit) {
   for (std::string_view rest = entries_of_backup(bytes); !rest.empty();) {
-    const auto kind = unpack<LogEntry>(rest);
-    if (kind == LogEntry::kSecret) {
+    const auto kind = unpack<LogEntryKind>(rest);
+    if (kind == LogEntryKind::kSecret) {
       const RetiredSecret secret = unpack_retired_secret(rest);
       if (visit.secret) visit.secret(secret);
-    } else if (kind == LogEntry::kCounter) {
+    } else if (kind == LogEntryKind::kCounter) {
       const HashedCounter hashed = unpack_counter_entry(rest);
       if (visit.hashed) visit.hashed(hashed);
-    } else if (kind == LogEntry::kNamedCounter) {
+    } else if (kind == LogEntryKind::kNamedCounter) {
       const std::string_view subject = unpack_string(rest);
       StoredCounter quota{unpack<std::uint64_t>(rest), unpack_counter(rest)};
       if (visit.named) visit.named(subject, std::move(quota));
-    } else if (kind == LogEntry::kCounterNames) {
+    } else if (kind == LogEntryKind::kCounterNames) {
       const std::string_view names = unpack_string(rest);
       if (visit.names) visit.names(names);
     } else {
