@@ -1011,7 +1011,7 @@ components:
               keys: {type: integer}
               tenants: {type: integer}
               bans: {type: integer}
-              quotas: {type: boolean}
+              quotas: {type: integer, description: One for each quota of each subject that has used it.}
     Joined:
       description: The keys that the host now has, and up to 10 records that it dropped.
       content:

@@ -134,11 +134,14 @@ def test_each_total_is_shown_and_reset_alone(start_daemon):
     assert "the totals are total:api, total:tier:free, total:route:search" in refusal.stderr
 
 
-def test_a_reset_of_a_mistyped_key_is_pointed_out(daemon):
+def test_a_reset_of_a_mistyped_id_is_pointed_out(daemon):
     daemon.cli("key", "add", "--id", "acme")
     daemon.check(key_id="of-the-application")
     for key_id, warns in ("acme", False), ("of-the-application", False), ("acne", True):
         assert ("no stored key has this id" in daemon.cli("reset", f"key:{key_id}").stderr) == warns
+    daemon.cli("tenant", "set", "acme", "--tier", "pro")
+    assert daemon.cli("reset", "tenant:acme").stderr == ""
+    assert "no stored tenant has this id" in daemon.cli("reset", "tenant:acm").stderr
 
 
 @pytest.mark.parametrize("period", ["month", "24h"])

@@ -96,6 +96,17 @@ def test_a_host_has_the_other_hosts_callers_after_a_crash(server, cleanup, join)
 
 
 @pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
+def test_a_backup_counts_the_quotas_of_every_host(server, cleanup, join):
+    needs.program("redis-server" if server is RedisServer else "memcached")
+    store = cleanup.enter_context(server())
+    daemon, other = join(store), join(store)
+    daemon.check(user="u")
+    other.check(user="v", tier="team")
+    assert daemon.cli_json("backup", daemon.folder / "all")["quotas"] == 3
+    assert "quotas: 0" in daemon.cli("backup", daemon.folder / "none", "--no-quotas").stdout
+
+
+@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
 def test_a_total_is_reset_on_every_host(server, cleanup, join):
     needs.program("redis-server" if server is RedisServer else "memcached")
     store = cleanup.enter_context(server())

@@ -47,9 +47,29 @@ def test_a_secret_as_a_backup_a_socket_or_a_reason(start_daemon, secret):
     wait_until(lambda: "banned" in daemon.log, "the log")
     shown = daemon.log
     for words, error in (("backup",), "cannot write"), (("status", "--socket"), "no daemon"):
-        shown += daemon.cli(*words, secret, check=False, cwd="/proc").stderr
-        assert error in shown
+        for path in secret, f"/proc/missing/{secret}":
+            refusal = daemon.cli(*words, path, check=False, cwd="/proc").stderr
+            assert error in refusal
+            shown += refusal
     assert not any(secret[at : at + 8] in shown for at in range(len(secret) - 7)), shown
+
+
+@pytest.mark.parametrize("pasted", ["{}", "{} ", "Bearer {}", '"{}"', "leaked: {0}, {0}"])
+def test_a_stored_secret_among_other_text(start_daemon, pasted):
+    daemon = start_daemon()
+    secret = daemon.cli("key", "add", "--id", "k1").stdout.strip()
+    text = pasted.format(secret)
+    for words in ("key", "add", "--id", text), ("tenant", "set", text, "--tier", "pro"):
+        refusal = daemon.cli(*words, check=False).stderr
+        assert "the secret of a key" in refusal
+        assert secret not in refusal
+    assert daemon.check(key_id=text).json["subject"] == "key:k1"
+    assert daemon.check(user=text).json["subject"] == "user:key:k1"
+    daemon.cli("ban", "192.0.2.77", "--reason", text)
+    (ban,) = daemon.cli_json("bans")["bans"]
+    assert ban["reason"] == pasted.format("*" * len(secret))
+    daemon.cli("key", "rotate", "k1", "--overlap", "0")
+    assert daemon.check(key_id=text).status == 403
 
 
 @pytest.mark.parametrize("secret", SECRETS)

@@ -197,6 +197,17 @@ std::optional<ApiKey> AccountCache::key_by_secret(const SecretHash& hash) const 
   return tables_->keys.by_secret(hash);
 }
 
+std::string_view AccountCache::find_secret(std::string_view text) const {
+  if (!text.empty() && key_by_secret(hash_secret(text))) return text;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view word = take_item(rest, " \t\r\n,;\"'");
+    if (word.size() >= kShortestUsualSecretBytes && word != text &&
+        key_by_secret(hash_secret(word)))
+      return word;
+  }
+  return {};
+}
+
 std::optional<ApiKey> AccountCache::key_by_id(std::string_view id) const {
   const auto lock = tables_->readers.read();
   return tables_->keys.by_id(id);

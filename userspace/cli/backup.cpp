@@ -93,9 +93,9 @@ json::object save_backup(const Invocation& invocation, const std::filesystem::pa
 }
 
 std::string describe_backup(const json::value& counts) {
-  return fmt::format("keys: {}, tenants: {}, bans: {}, {} quotas", shown(counts.at("keys")),
+  return fmt::format("keys: {}, tenants: {}, bans: {}, quotas: {}", shown(counts.at("keys")),
                      shown(counts.at("tenants")), shown(counts.at("bans")),
-                     counts.at("quotas").as_bool() ? "with" : "without");
+                     shown(counts.at("quotas")));
 }
 
 // The way out for a lone host that refuses to start on a damaged database.

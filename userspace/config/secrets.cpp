@@ -109,7 +109,7 @@ bool looks_like_path(std::string_view text) {
 }
 
 std::string path_unless_secret(const std::string& path) {
-  return looks_like_path(path) ? printable(path) : quote_unless_secret(path);
+  return looks_like_path(path) ? printable(mask_secret_name(path)) : quote_unless_secret(path);
 }
 
 std::string conceal_secrets(std::string_view text) {

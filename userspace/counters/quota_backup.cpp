@@ -104,6 +104,13 @@ void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit) 
   }
 }
 
+std::size_t count_quotas(std::string_view bytes) {
+  std::size_t count = 0;
+  const auto add = [&count](const auto&...) { ++count; };
+  if (!bytes.empty()) read_quota_backup(bytes, {.hashed = add, .named = add});
+  return count;
+}
+
 std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> renames,
                            Instant now) {
   QuotaBackupWriter writer;

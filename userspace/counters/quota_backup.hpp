@@ -41,6 +41,8 @@ struct QuotaBackupVisitor {
 };
 // Skips the kinds that have no visitor. Throws std::runtime_error on bytes that no writer made.
 void read_quota_backup(std::string_view bytes, const QuotaBackupVisitor& visit);
+// Counters, so a caller with two quotas has two.
+std::size_t count_quotas(std::string_view bytes);
 
 // Leaves the hashed quotas as they are, and those whose old names still stand in for the new.
 std::string with_new_names(std::string_view bytes, std::span<const QuotaRename> renames,

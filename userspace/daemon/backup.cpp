@@ -9,6 +9,7 @@
 #include "base/input_error.hpp"
 #include "base/number.hpp"
 #include "base/text.hpp"
+#include "counters/quota_backup.hpp"
 
 namespace headgate {
 namespace {
@@ -99,7 +100,7 @@ json::object Backup::counts() const {
   return {{"keys", accounts.keys.size()},
           {"tenants", accounts.tenants.size()},
           {"bans", accounts.bans.size()},
-          {"quotas", !quotas.empty()}};
+          {"quotas", count_quotas(quotas)}};
 }
 
 Backup read_backup(std::string_view bytes) {

@@ -28,9 +28,9 @@ void set_tenant_user(std::string& subject, std::string_view tenant, std::string_
 
 // An application that sends a key's secret as an id would have it in logs, reports and Redis.
 std::optional<ApiKey> key_sent_as_id(std::string_view id, const AccountCache& account_cache) {
-  constexpr std::size_t kShortestUsualSecretBytes = 16;
   if (id.size() < kShortestUsualSecretBytes) return std::nullopt;
-  return account_cache.key_by_secret(hash_secret(id));
+  const std::string_view secret = account_cache.find_secret(id);
+  return secret.empty() ? std::nullopt : account_cache.key_by_secret(hash_secret(secret));
 }
 
 const Tier* find_tier(const Policy& policy, std::string_view name) {
@@ -99,9 +99,11 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
   set_subject(tenant, "tenant:", tenant_id);
   terms.load(known, tenant_id, account_cache);
   // A secret that is sent as the id must not outlast its rotation either.
-  if (named && named->id != request.key_id)
-    terms.key.expires_at = std::min(terms.key.expires_at.value_or(Instant::max()),
-                                    end_of_secret(*named, hash_secret(request.key_id)));
+  if (named && named->id != request.key_id) {
+    const SecretHash sent = hash_secret(account_cache.find_secret(request.key_id));
+    terms.key.expires_at =
+        std::min(terms.key.expires_at.value_or(Instant::max()), end_of_secret(*named, sent));
+  }
   target.clear();
   if (!request.target.empty()) target = subject_of_target(request.target);
 

@@ -267,6 +267,23 @@ TEST_F(Memcached, ASilentServerIsWaitedForOnceAndItsBacklogCountsOnce) {
   EXPECT_EQ(left(day), 30);
 }
 
+TEST_F(Memcached, ARepeatOnTwoSubjectsIsFreeAfterAnOutage) {
+  const Limit limit = daily(100);
+  const ChargeRequest request{.charges = {on(limit, 10), on(limit, 10, "tenant:t")},
+                              .idempotency_key = "id"};
+  server->kill();
+  ASSERT_TRUE(host->eventually([this] { return !host->counters().health().up; }));
+  const Answer first = host->run(request);
+  ASSERT_TRUE(first.degraded);
+  server->restart();
+  ASSERT_TRUE(catches_up(*host));
+  const Answer repeat = host->run(request);
+  EXPECT_TRUE(repeat.repeated);
+  EXPECT_EQ(repeat.ticket, first.ticket);
+  EXPECT_EQ(left(limit), 90);
+  EXPECT_EQ(left(limit, "tenant:t"), 90);
+}
+
 TEST_F(Memcached, AServerThatIsDownAffectsOnlyItsOwnSubjects) {
   std::array<MemcachedServer, 2> servers;
   host.emplace(memcached_policy(servers), clock());

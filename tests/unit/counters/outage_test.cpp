@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "algorithms/algorithms.hpp"
 #include "counters/fallback/over_limit_cache.hpp"
 #include "fleet.hpp"
 
@@ -115,6 +116,22 @@ TEST_F(TwoHosts, ASlotThatRedisTookWithoutAnsweringIsFreed) {
   EXPECT_EQ(other->peek(slots).remaining, 1);
   for (const Answer& held : {earlier, later}) other->settle(held, -1);
   EXPECT_EQ(other->peek(slots).remaining, 3);
+}
+
+TEST_F(TwoHosts, ARepeatAfterAnOutageIsFreeAndGetsTheSameTicket) {
+  const Limit limit = daily(100);
+  const ChargeRequest request{.charges = {on(limit, 10)}, .idempotency_key = "id"};
+  begin_outage();
+  const Answer first = host->run(request);
+  end_outage();
+  for (int attempt = 0; attempt < kMaxRepeats; ++attempt) {
+    const Answer repeat = host->run(request);
+    EXPECT_TRUE(repeat.repeated);
+    EXPECT_EQ(repeat.ticket, first.ticket);
+    EXPECT_EQ(other->peek(limit).remaining, 90);
+  }
+  EXPECT_FALSE(host->run(request).degraded);
+  EXPECT_EQ(other->peek(limit).remaining, 80);
 }
 
 TEST_F(TwoHosts, SettlementsOfAnOutageArriveOnce) {

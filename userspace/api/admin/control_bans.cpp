@@ -129,6 +129,16 @@ void put_in_force_at_edge(Control& control, Reach reach, json::array& warnings) 
     warnings.emplace_back(warning);
 }
 
+// A reason is stored, and shown on every host. Refusing it would hold up the ban.
+std::string mask_secrets_of_keys(std::string text, const AccountCache& account_cache) {
+  for (std::string_view rest = text, secret; !(secret = account_cache.find_secret(rest)).empty();) {
+    const auto start = static_cast<std::size_t>(secret.data() - text.data());
+    std::fill_n(text.data() + start, secret.size(), '*');
+    rest = std::string_view(text).substr(start + secret.size());
+  }
+  return text;
+}
+
 }  // namespace
 
 json::value list_bans(Control& control, const ControlCall& /*call*/) {
@@ -145,9 +155,10 @@ json::value add_bans(Control& control, const ControlCall& call) {
   const JsonFields fields(call.body, {"target", "targets", "for", "reason", "force", "shorten"});
   const auto targets = ban_targets(fields);
   const Instant now = system_now();
-  const Ban model{.reason = fields.text("reason").value_or(""),
-                  .created_at = now,
-                  .expires_at = ban_expiry(fields, now)};
+  const Ban model{
+      .reason = mask_secrets_of_keys(fields.text("reason").value_or(""), control.account_cache),
+      .created_at = now,
+      .expires_at = ban_expiry(fields, now)};
   if (!fields.flag("force")) {
     const bool has_edge = !control.policy.get()->edge.interfaces.empty();
     if (const auto danger = why_ban_is_dangerous(targets, control.backend.store_addresses(),

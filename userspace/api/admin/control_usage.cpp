@@ -74,8 +74,9 @@ void mark_if_unknown(json::object& usage, const AccountCache& account_cache) {
       (kind == "tenant" && account_cache.tier_of_tenant(id)))
     return;
   if (may_be_secret(id)) usage["subject"] = kind + ":" + quote_unless_secret(id);
-  if (kind == "key")
-    usage["warnings"] = json::array{"no stored key has this id, nor has it any use"};
+  if (kind == "key" || kind == "tenant")
+    usage["warnings"] =
+        json::array{fmt::format("no stored {} has this id, nor has it any use", kind)};
 }
 
 }  // namespace

@@ -9,6 +9,7 @@
 
 #include "config/policy.hpp"
 #include "counters/fallback/backlog.hpp"
+#include "counters/fallback/backlog_repeats.hpp"
 #include "counters/fallback/known_quotas.hpp"
 #include "counters/fallback/limit_copies.hpp"
 #include "counters/fallback/remote_counters.hpp"
@@ -69,6 +70,7 @@ class FallbackState {
   MemoryCounters local;  // on the remote store's clock, whatever this host's says
   KnownQuotas known;
   Backlog backlog;
+  BacklogRepeats repeats{local.table};
   RemoteHealth health;
   std::atomic<std::uint64_t> written_back = 0;
   std::atomic<bool> has_write_back = false;  // one thread does it for all

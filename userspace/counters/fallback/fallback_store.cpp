@@ -78,6 +78,11 @@ class FallbackStore final : public CounterStore {
   [[nodiscard]] std::shared_ptr<SplitRequest> split(const ChargeRequest& request) const;
 
   void send(const ChargeRequest& request, TicketNumber ticket, Deadline deadline, Charged done);
+  void ask_remote(const ChargeRequest& request, TicketNumber ticket, Deadline deadline,
+                  auto answered) {
+    if (shared_.repeats.contains(request)) return answered(RemoteOutcome::kNotRun, ChargeResult());
+    remote_->charge(request, ticket, deadline, std::move(answered));
+  }
   void finish(const ChargeRequest& request, const ChargeResult& result, Deadline deadline,
               const Charged& done);
   ChargeResult join(const ChargeRequest& request, TicketNumber ticket,
@@ -168,7 +173,7 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
         if (--pending->unanswered == 0)
           finish(request, join(request, ticket, pending->parts), deadline, done);
       };
-      remote_->charge(part.request, ticket, deadline, std::move(answered));
+      ask_remote(part.request, ticket, deadline, std::move(answered));
     }
     return;
   }
@@ -185,10 +190,11 @@ void FallbackStore::send(const ChargeRequest& request, TicketNumber ticket, Dead
     if (outcome == RemoteOutcome::kNotRun && !local.repeated) {
       for (std::size_t index = 0; index < request.charges.size(); ++index)
         enqueue(request.charges[index], local.statuses[index], local.at);
+      if (local.admitted) shared_.repeats.note_admitted(request, local.at);
     }
     finish(request, local, deadline, done);
   };
-  remote_->charge(request, ticket, deadline, std::move(answered));
+  ask_remote(request, ticket, deadline, std::move(answered));
 }
 
 void FallbackStore::finish(const ChargeRequest& request, const ChargeResult& result,
@@ -239,6 +245,7 @@ ChargeResult FallbackStore::join(const ChargeRequest& request, TicketNumber tick
     if (part.outcome != RemoteOutcome::kNotRun || local.result.repeated) continue;
     for (const std::size_t position : part.positions)
       enqueue(request.charges[position], whole.statuses[position], whole.at);
+    if (whole.admitted) shared_.repeats.note_admitted(part.request, local.result.at);
   }
   // decide_locally() has remembered its own.
   if (!whole.degraded) remember_idempotency_key(request, whole);
