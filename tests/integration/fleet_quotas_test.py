@@ -26,6 +26,12 @@ def start_redis(cleanup):
     return lambda *args, **options: cleanup.enter_context(RedisServer(*args, **options))
 
 
+@pytest.fixture(params=[RedisServer, MemcachedServer])
+def store(request, cleanup):
+    needs.program("redis-server" if request.param is RedisServer else "memcached")
+    return cleanup.enter_context(request.param())
+
+
 @pytest.fixture
 def join(start_daemon):
     def start(redis):
@@ -77,10 +83,7 @@ def test_a_host_takes_back_the_callers_that_only_another_has_seen(start_redis, j
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [65, 0]
 
 
-@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
-def test_a_host_has_the_other_hosts_callers_after_a_crash(server, cleanup, join):
-    needs.program("redis-server" if server is RedisServer else "memcached")
-    store = cleanup.enter_context(server())
+def test_a_host_has_the_other_hosts_callers_after_a_crash(store, join):
     daemon, other = join(store), join(store)
     for user in "uv":
         other.check(user=user, cost=60)
@@ -95,10 +98,7 @@ def test_a_host_has_the_other_hosts_callers_after_a_crash(server, cleanup, join)
     assert [used(daemon, f"user:{user}")["quota"] for user in "uv"] == [60, 60]
 
 
-@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
-def test_a_backup_counts_the_quotas_of_every_host(server, cleanup, join):
-    needs.program("redis-server" if server is RedisServer else "memcached")
-    store = cleanup.enter_context(server())
+def test_a_backup_counts_the_quotas_of_every_host(store, join):
     daemon, other = join(store), join(store)
     daemon.check(user="u")
     other.check(user="v", tier="team")
@@ -106,10 +106,7 @@ def test_a_backup_counts_the_quotas_of_every_host(server, cleanup, join):
     assert "quotas: 0" in daemon.cli("backup", daemon.folder / "none", "--no-quotas").stdout
 
 
-@pytest.mark.parametrize("server", [RedisServer, MemcachedServer])
-def test_a_total_is_reset_on_every_host(server, cleanup, join):
-    needs.program("redis-server" if server is RedisServer else "memcached")
-    store = cleanup.enter_context(server())
+def test_a_total_is_reset_on_every_host(store, join):
     daemon, other = join(store), join(store)
     for user in "abcdefghij":
         assert other.check(user=user, tier="team", cost=100).status == 200
