@@ -193,7 +193,7 @@ void RedisCounters::take_former_use(const FormerCounter& former, std::string_vie
   const std::uint64_t id = charge.limit->counter_id;
   // A host may hold the use from before the old name's last reset.
   if (const Counter* history = renamed ? counter_in(records, history_id(renamed->id)) : nullptr;
-      live(history) && history->state.created_at > kCreatedUndated) {
+      history != nullptr && live(history) && history->state.created_at > kCreatedUndated) {
     const Instant reset_at = history->state.created_at;
     shared_.fallback.known.add_carried(charge.subject, *charge.limit,
                                        {snapshot_of_reset(reset_at, history->state.expires_at),
