@@ -63,8 +63,10 @@ class DropOrderTest : public Offline {
  private:
   Packet packet_of(const Crowd& crowd) {
     const Range range = parse_prefix(crowd.prefix).value().range();
+    // An odd factor maps distinct numbers to distinct addresses; random ones would repeat.
     const std::uint64_t who =
-        crowd.sources == 0 ? random_() : (1 + random_() % crowd.sources) * 0x9e3779b97f4a7c15;
+        (crowd.sources == 0 ? ++last_new_source_ : 1 + random_() % crowd.sources) *
+        0x9e3779b97f4a7c15;
     return {.source = {range.first.bits |
                        ((Uint128{who} << 64 | who) & (range.first.bits ^ range.last.bits))},
             .port = 4433,
@@ -83,6 +85,7 @@ class DropOrderTest : public Offline {
   }
 
   std::mt19937_64 random_{1};
+  std::uint64_t last_new_source_ = 1 << 20;  // above every crowd's own
   LimitFloods floods_;
   std::chrono::nanoseconds search_at_{};
   bool shadow_ = false;

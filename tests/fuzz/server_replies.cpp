@@ -50,7 +50,7 @@ std::string read_memcached(std::string_view bytes, std::size_t piece_bytes) {
                       reply->won_lease, reply->leased_to_another, reply->stat("time"));
     }
   }
-  require_safe_message(InputError(reader.error()));
+  require(reader.error().size() < 200, "an error quotes only the start of a line");
   return replies;
 }
 

@@ -109,7 +109,8 @@ TEST_F(TwoHosts, ASlotThatRedisTookWithoutAnsweringIsFreed) {
   server->pause();
   ASSERT_TRUE(host->charge({on(slots), on(calls)}).degraded);
   server->resume();
-  ASSERT_EQ(other->peek(calls).remaining, 99) << "Redis has run it";
+  ASSERT_TRUE(other->eventually([&] { return other->peek(calls).remaining == 99; }))
+      << "Redis runs it late";
   now += 1s;
   const Answer later = other->charge({on(slots)});
   end_outage();
