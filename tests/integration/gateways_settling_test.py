@@ -1,14 +1,13 @@
 """The gateways that report how a request ended, and what is particular to Kong."""
 
 import json
-import signal
 import threading
 from contextlib import closing
 
 from fleet import used
 from gateway_fixtures import LIBRARIES, PLUGINS, POLICY, new_key, statuses, through
 from gateways import Application, Kong, NginxLua
-from harness import wait_until
+from harness import stopped, wait_until
 
 ROUTE = """  - name: work
     path: /work
@@ -61,11 +60,8 @@ def test_a_slot_is_held_and_a_client_that_leaves_earns_no_refund(start_gateway, 
 def test_a_check_that_timed_out_holds_no_slot(kind, start_gateway):
     gateway = start_gateway(kind.quick_check, policy=POLICY + ROUTE)
     key = {"X-API-Key": new_key(gateway, "pro")}
-    gateway.daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with stopped(gateway.daemon.pid):
         gateway.get("/work", key)
-    finally:
-        gateway.daemon.process.send_signal(signal.SIGCONT)
     freed = {"slot": 0, "calls": 1}.items()
     wait_until(lambda: freed <= used(gateway.daemon, "key:pro").items(), "the slot to be freed")
 

@@ -2,13 +2,12 @@
 
 import base64
 import re
-import signal
 import time
 from contextlib import closing
 
 from gateway_fixtures import LIBRARIES, PLUGINS, POLICY, new_key, statuses, through
 from gateways import PROXY, Envoy, Hono, Nginx, NginxLua, Traefik
-from harness import exchange, free_port, run, wait_until
+from harness import exchange, free_port, run, stopped, wait_until
 
 ORIGIN = {"Origin": "https://app.example"}
 PREFLIGHT = ORIGIN | {"Access-Control-Request-Method": "GET"}
@@ -310,11 +309,8 @@ def test_requests_pass_while_the_daemon_is_down(gateway):
 def test_requests_pass_while_the_daemon_hangs(kind, start_gateway):
     gateway = start_gateway(kind.impatient)
     assert statuses(gateway, 4) == [200, 200, 200, 429]
-    gateway.daemon.process.send_signal(signal.SIGSTOP)
-    try:
+    with stopped(gateway.daemon.pid):
         wait_until(lambda: gateway.get().status == 200, "requests to pass")
-    finally:
-        gateway.daemon.process.send_signal(signal.SIGCONT)
     wait_until(lambda: gateway.get().status == 429, "limits to apply again")
 
 

@@ -2,14 +2,13 @@
 
 import http.client
 import json
-import signal
 import socket
 import struct
-from contextlib import closing, contextmanager
+from contextlib import closing
 
 import pytest
 
-from harness import wait_until
+from harness import stopped, wait_until
 
 POLICY = """
 tiers:
@@ -25,15 +24,6 @@ def daemon(start_daemon):
 def left(daemon):
     limits = daemon.control("GET", "/v1/usage/user:u").json["limits"]
     return {limit["name"]: limit["remaining"] for limit in limits}
-
-
-@contextmanager
-def stalled(daemon):
-    daemon.process.send_signal(signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        daemon.process.send_signal(signal.SIGCONT)
 
 
 def ask(daemon, connection="keep-alive", **members):
@@ -62,7 +52,7 @@ def assert_is_held_until_settled(daemon, ticket):
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])
 @pytest.mark.parametrize("resets", [False, True])
 def test_an_asker_that_has_left_holds_no_slot(daemon, connection, resets):
-    with stalled(daemon), ask(daemon, connection) as asker:
+    with stopped(daemon.pid), ask(daemon, connection) as asker:
         if resets:
             reset_on_close(asker)
     wait_until(lambda: left(daemon) == {"slot": 1, "calls": 8}, "the slot to be freed")
@@ -70,7 +60,7 @@ def test_an_asker_that_has_left_holds_no_slot(daemon, connection, resets):
 
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])
 def test_an_asker_that_only_stops_sending_keeps_its_slot(daemon, connection):
-    with stalled(daemon):
+    with stopped(daemon.pid):
         asker = ask(daemon, connection)
         asker.shutdown(socket.SHUT_WR)
     with asker:
@@ -87,7 +77,7 @@ def test_an_asker_that_resets_after_reading_keeps_its_slot(daemon):
 
 
 def test_a_retry_with_the_same_id_gets_the_slot(daemon):
-    with stalled(daemon):
+    with stopped(daemon.pid):
         ask(daemon, request_id="r").close()
     wait_until(lambda: left(daemon)["calls"] == 8, "the late check")
     assert_is_held_until_settled(daemon, daemon.check(user="u", request_id="r").json["ticket"])

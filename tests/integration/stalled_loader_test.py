@@ -1,12 +1,10 @@
 """The privileged process stands still, and the rest goes on."""
 
 import os
-import signal
-from contextlib import contextmanager
 
 import pytest
 
-from harness import wait_until
+from harness import stopped, wait_until
 from traffic import edge_config
 
 ABUSER, BANNED = "198.51.100.7", "198.51.100.8"
@@ -17,19 +15,9 @@ def is_banned(daemon, address):
     return b"banned" in daemon.check(ip=address).body
 
 
-@contextmanager
-def stopped_loader(daemon):
-    pid = daemon.loader_pid
-    os.kill(pid, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(pid, signal.SIGCONT)
-
-
 def test_nothing_waits_for_it_and_the_edge_catches_up(wire, start_daemon):
     daemon = start_daemon(edge_config() + POLICY, host=wire.server)
-    with stopped_loader(daemon):
+    with stopped(daemon.loader_pid):
         wait_until(lambda: is_banned(daemon, ABUSER), "the automatic ban")
         assert daemon.metric("headgate_automatic_bans_total") == 1
         wait_until(lambda: daemon.request("GET", "/readyz").status == 503, "the stall to show")
