@@ -197,15 +197,18 @@ std::optional<ApiKey> AccountCache::key_by_secret(const SecretHash& hash) const 
   return tables_->keys.by_secret(hash);
 }
 
-std::string_view AccountCache::find_secret(std::string_view text) const {
-  if (!text.empty() && key_by_secret(hash_secret(text))) return text;
-  for (std::string_view rest = text; !rest.empty();) {
+std::optional<FoundSecret> AccountCache::find_secret(std::string_view text) const {
+  const auto look_up = [this](std::string_view part) -> std::optional<FoundSecret> {
+    const SecretHash hash = hash_secret(part);
+    if (auto key = key_by_secret(hash)) return FoundSecret{part, hash, *std::move(key)};
+    return std::nullopt;
+  };
+  std::optional<FoundSecret> found = text.empty() ? std::nullopt : look_up(text);
+  for (std::string_view rest = text; !found && !rest.empty();) {
     const std::string_view word = take_item(rest, " \t\r\n,;\"'");
-    if (word.size() >= kShortestUsualSecretBytes && word != text &&
-        key_by_secret(hash_secret(word)))
-      return word;
+    if (word.size() >= kShortestUsualSecretBytes && word != text) found = look_up(word);
   }
-  return {};
+  return found;
 }
 
 std::optional<ApiKey> AccountCache::key_by_id(std::string_view id) const {

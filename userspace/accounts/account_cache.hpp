@@ -19,6 +19,12 @@ namespace headgate {
 
 inline constexpr std::size_t kShortestUsualSecretBytes = 16;
 
+struct FoundSecret {
+  std::string_view text;  // within what was searched
+  SecretHash hash;
+  ApiKey key;
+};
+
 // This host's copy of keys, tenants, bans and promotions. Decisions read it from any thread and
 // never wait for a store; an AccountStore keeps it current.
 class AccountCache {
@@ -29,8 +35,8 @@ class AccountCache {
   // Also by an old secret; end_of_secret() says whether that still works.
   [[nodiscard]] std::optional<ApiKey> key_by_secret(const SecretHash& hash) const;
   // The part of the text that is a stored key's secret: all of it, or else its first such word, as
-  // in "Bearer SECRET". Empty if none is.
-  [[nodiscard]] std::string_view find_secret(std::string_view text) const;
+  // in "Bearer SECRET".
+  [[nodiscard]] std::optional<FoundSecret> find_secret(std::string_view text) const;
   [[nodiscard]] std::optional<ApiKey> key_by_id(std::string_view id) const;
   [[nodiscard]] std::optional<std::string> tier_of_tenant(std::string_view id) const;
   [[nodiscard]] std::optional<Tenant> tenant_by_id(std::string_view id) const;

@@ -18,7 +18,6 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t kMaxLimitsPerList = 64;
 
-// An empty list is every tier.
 void read_concurrency(const Mapping& keys, const Value& slots, Limit& limit) {
   keys.forbid({"rate", "burst", "algorithm", "unit", "refund", "timezone"},
               "does not apply to a concurrency limit");

@@ -27,10 +27,9 @@ void set_tenant_user(std::string& subject, std::string_view tenant, std::string_
 }
 
 // An application that sends a key's secret as an id would have it in logs, reports and Redis.
-std::optional<ApiKey> key_sent_as_id(std::string_view id, const AccountCache& account_cache) {
-  if (id.size() < kShortestUsualSecretBytes) return std::nullopt;
-  const std::string_view secret = account_cache.find_secret(id);
-  return secret.empty() ? std::nullopt : account_cache.key_by_secret(hash_secret(secret));
+std::optional<FoundSecret> secret_sent_as_id(std::string_view id,
+                                             const AccountCache& account_cache) {
+  return id.size() < kShortestUsualSecretBytes ? std::nullopt : account_cache.find_secret(id);
 }
 
 const Tier* find_tier(const Policy& policy, std::string_view name) {
@@ -77,17 +76,19 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
   ip = client_subject(client, policy);
 
   std::optional<ApiKey> named;
+  std::optional<FoundSecret> in_key_id;
   if (offered == nullptr && !request.key_id.empty()) {
     named = account_cache.key_by_id(request.key_id);
-    if (!named) named = key_sent_as_id(request.key_id, account_cache);
+    if (!named) in_key_id = secret_sent_as_id(request.key_id, account_cache);
   }
-  const std::optional<ApiKey> users_key = key_sent_as_id(request.user, account_cache);
-  const std::string stand_in = users_key ? "key:" + users_key->id : "";
-  const std::string_view user_id = users_key ? std::string_view(stand_in) : request.user;
+  const auto in_user = secret_sent_as_id(request.user, account_cache);
+  const std::string stand_in = in_user ? "key:" + in_user->key.id : "";
+  const std::string_view user_id = in_user ? std::string_view(stand_in) : request.user;
   const ApiKey* known = named ? &*named : offered;
-  const std::optional<ApiKey> tenants_key = key_sent_as_id(request.tenant, account_cache);
-  const std::string tenant_stand_in = tenants_key ? "key:" + tenants_key->id : "";
-  std::string_view tenant_id = tenants_key ? std::string_view(tenant_stand_in) : request.tenant;
+  if (in_key_id) known = &in_key_id->key;
+  const auto in_tenant = secret_sent_as_id(request.tenant, account_cache);
+  const std::string tenant_stand_in = in_tenant ? "key:" + in_tenant->key.id : "";
+  std::string_view tenant_id = in_tenant ? std::string_view(tenant_stand_in) : request.tenant;
   if (tenant_id.empty() && known != nullptr) tenant_id = known->tenant;
   set_subject(key, "key:", known != nullptr ? std::string_view(known->id) : request.key_id);
   set_subject(user, "user:", user_id);
@@ -99,11 +100,9 @@ void Caller::identify(const CheckRequest& request, const ApiKey* offered, const 
   set_subject(tenant, "tenant:", tenant_id);
   terms.load(known, tenant_id, account_cache);
   // A secret that is sent as the id must not outlast its rotation either.
-  if (named && named->id != request.key_id) {
-    const SecretHash sent = hash_secret(account_cache.find_secret(request.key_id));
-    terms.key.expires_at =
-        std::min(terms.key.expires_at.value_or(Instant::max()), end_of_secret(*named, sent));
-  }
+  if (in_key_id)
+    terms.key.expires_at = std::min(terms.key.expires_at.value_or(Instant::max()),
+                                    end_of_secret(in_key_id->key, in_key_id->hash));
   target.clear();
   if (!request.target.empty()) target = subject_of_target(request.target);
 

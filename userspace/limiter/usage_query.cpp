@@ -9,7 +9,6 @@
 
 #include "base/percent_encoding.hpp"
 #include "base/text.hpp"
-#include "limiter/path.hpp"
 #include "limiter/request_checks.hpp"
 
 namespace headgate {

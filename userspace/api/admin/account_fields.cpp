@@ -48,7 +48,7 @@ std::string known_tier(const Policy& policy, const std::string& name) {
 
 void refuse_secret_as_name(const AccountCache& account_cache, std::string_view what,
                            std::string_view text) {
-  if (!account_cache.find_secret(text).empty())
+  if (account_cache.find_secret(text))
     throw HttpError::invalid(fmt::format("the {} is the secret of a key", what));
 }
 

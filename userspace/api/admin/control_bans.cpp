@@ -131,10 +131,11 @@ void put_in_force_at_edge(Control& control, Reach reach, json::array& warnings) 
 
 // A reason is stored, and shown on every host. Refusing it would hold up the ban.
 std::string mask_secrets_of_keys(std::string text, const AccountCache& account_cache) {
-  for (std::string_view rest = text, secret; !(secret = account_cache.find_secret(rest)).empty();) {
-    const auto start = static_cast<std::size_t>(secret.data() - text.data());
-    std::fill_n(text.data() + start, secret.size(), '*');
-    rest = std::string_view(text).substr(start + secret.size());
+  for (std::size_t from = 0;
+       const auto found = account_cache.find_secret(std::string_view(text).substr(from));) {
+    const auto start = static_cast<std::size_t>(found->text.data() - text.data());
+    std::fill_n(text.data() + start, found->text.size(), '*');
+    from = start + found->text.size();
   }
   return text;
 }
